@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import sandbox
 from benchmarks.measure import SPEC, Command, Sample, gpuyard, interleaved, ratio
 from gpuyard import clouds
-from gpuyard.cluster.store import Store
+from gpuyard.state.store import Store
 from gpuyard.tofu import toolchain
 
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from gpuyard import clouds
 from gpuyard.graph import references
-from gpuyard.planning.names import owner
 from gpuyard.planning.record import Record
+from gpuyard.provider.names import owner
 from gpuyard.tofu import render
 from tests.support import compiled
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from gpuyard.spec.values import gpu_model
 
-DATA = Path(__file__).parents[1] / "src/gpuyard/catalog/data"
+DATA = Path(__file__).parents[1] / "src/gpuyard/clouds/aws/data"
 MOTO = Path(str(resources.files("moto"))) / "ec2/resources"
 JUMP_HOSTS = [
     f"{family}.{size}" for family in ("t3", "t3a") for size in ("medium", "large", "xlarge")
@@ -85,8 +85,8 @@ def generate() -> dict[str, str]:
     source = f"DescribeInstanceTypes and its offerings, from moto {metadata.version('moto')}"
     regions = {region: sorted(zones[region]) for region in sorted(zones)}
     return {
-        "aws.json": render(main, source=source, regions=regions),
-        "aws-other.json": render(others, source=source),
+        "machines.json": render(main, source=source, regions=regions),
+        "other-machines.json": render(others, source=source),
     }
 
 

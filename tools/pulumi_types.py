@@ -1,4 +1,4 @@
-"""Copies the shapes of resources from the installed Pulumi SDKs into src/gpuyard/pulumi/data/.
+"""Copies the shapes of resources from the installed Pulumi SDKs into each cloud's data/pulumi.json.
 
 python tools/pulumi_types.py                                    refresh every type
 python tools/pulumi_types.py aws_lb=lb.LoadBalancer             add a resource
@@ -11,18 +11,17 @@ import sys
 import typing
 from collections.abc import Mapping, Sequence
 from importlib import import_module, metadata
-from pathlib import Path
 
 import pulumi
 
-from gpuyard.pulumi.sdks import SDKS
+from gpuyard import clouds
+from gpuyard.pulumi import sdks
 
-DATA = Path(__file__).parents[1] / "src/gpuyard/pulumi/data"
 SCALARS = {str: "str", bool: "bool", int: "int", float: "float"}
 
 
 def kind_of(annotation, module):
-    """In the notation of `gpuyard.pulumi.sdks.Kind`."""
+    """In the notation of `gpuyard.provider.pulumi.Kind`."""
     origin, inner = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, pulumi.Output):
         return kind_of(inner[0], module)  # Input[T] and Optional[T] both start with T
@@ -84,11 +83,11 @@ def table(sdk, paths):
 
 def main(arguments):
     added = dict(argument.split("=") for argument in arguments)
-    for sdk in SDKS.values():
+    for sdk in map(sdks.of, clouds.names()):
         own = {t: p for t, p in added.items() if t.removeprefix("data.").startswith(sdk.provider)}
         if added and not own:
             continue
-        file = DATA / f"{sdk.name}.json"
+        file = sdk.table_file
         rows = json.loads(file.read_text()) if file.exists() else {}
         paths = {type: row["path"] for type, row in rows.items() if type != "version"}
         file.write_text(table(sdk, {"provider": "Provider", **paths, **own}))

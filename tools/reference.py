@@ -11,7 +11,7 @@ import click
 import gpuyard
 from gpuyard import cli, clouds, sandbox
 from gpuyard.diagnostics import CODES
-from gpuyard.planning.features import FEATURES
+from gpuyard.provider.capabilities import Feature
 from gpuyard.spec.faults import section_in
 from gpuyard.spec.models import Section, Spec
 
@@ -67,7 +67,7 @@ def codes() -> str:
 def support() -> str:
     every = [clouds.get(name) for name in clouds.names()]
     rows = [
-        [name, *("no" if name in cloud.lacks else "yes" for cloud in every)] for name in FEATURES
+        [name, *("yes" if name in cloud.supports else "no" for cloud in every)] for name in Feature
     ]
     rows.append(["`--sandbox`", *("yes" if c.name in sandbox.names() else "no" for c in every)])
     rows.append(["provider", *(f"{c.provider.name} {c.provider.version}" for c in every)])

@@ -23,10 +23,10 @@ from gpuyard.planning.blueprint import Blueprint, Context, PoolPlan
 from gpuyard.planning.checks.cluster import within_budget
 from gpuyard.planning.checks.network import NO_WAY_IN
 from gpuyard.planning.checks.prices import prices_are_recent
-from gpuyard.planning.cloud import Cloud
 from gpuyard.planning.record import Record
 from gpuyard.planning.serving import recorded_shape
-from gpuyard.planning.sizing.shape import ModelError, Shape
+from gpuyard.provider.cloud import Cloud
+from gpuyard.sizing.shape import ModelError, Shape
 from gpuyard.spec import Reading, Spec, SpecSource, read
 
 UNKNOWN_CLOUD = Code("unknown-cloud", "gpuyard has no cloud of that name.")
@@ -61,7 +61,7 @@ class Compiled:
     def unattended_warnings(self) -> list[Diagnostic]:
         """For an export or Pulumi, where no `up` admits its caller."""
         spec, found = self.blueprint.spec, list(self.warnings)
-        if spec.access.ssh_from is None and spec.access.via != "direct":
+        if self.blueprint.access.admits_caller:
             message = "with no ssh_from, an export or a Pulumi program admits nobody"
             found.append(NO_WAY_IN.warning(("access", "ssh_from"), message, "set access.ssh_from"))
         return Reading(spec.document).with_findings(found)
@@ -117,7 +117,7 @@ def check(
     findings += more
     if reading.faults or has_errors(findings):
         return Report(reading.with_findings(findings), blueprint)
-    bill = Bill(tuple(cloud.bill(blueprint)))
+    bill = Bill(tuple(cloud.pricing(blueprint).items(cloud.catalog)))
     findings += [*within_budget(blueprint, bill), *prices_are_recent(blueprint, bill)]
     findings = reading.with_findings(findings)
     compiled = None if has_errors(findings) else Compiled(cloud, blueprint, bill, findings)
@@ -147,7 +147,7 @@ def _models(spec: Spec, record: Record, fetch: bool) -> dict[str, Shape | ModelE
     found: dict[str, Shape | ModelError] = {}
     for name, pool in spec.pools.items():
         if serve := pool.serve:
-            from gpuyard import hub  # slow to import, and most specs serve nothing
+            from gpuyard.sizing import hub  # slow to import, and most specs serve nothing
 
             try:
                 known = recorded_shape(record, name, serve)

@@ -20,6 +20,10 @@ class CloudError(GpuyardError):
     """The cloud refused a call, or could not be reached."""
 
 
+class Denied(CloudError):
+    """The credentials may not make a call."""
+
+
 class Declined(GpuyardError):
     """The user did not consent, so nothing changed."""
 

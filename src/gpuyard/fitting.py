@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuyard import clouds, hub
+from gpuyard import clouds
 from gpuyard.catalog import Catalog, Machine, Price
 from gpuyard.diagnostics import quoted, suggest
 from gpuyard.errors import GpuyardError
-from gpuyard.planning.sizing import serving, training
-from gpuyard.planning.sizing.serving import Load
-from gpuyard.planning.sizing.shape import ModelError
-from gpuyard.planning.sizing.training import Training
+from gpuyard.sizing import hub, serving, training
+from gpuyard.sizing.serving import Load
+from gpuyard.sizing.shape import ModelError
+from gpuyard.sizing.training import Training
 from gpuyard.spec import serve_values, values
 
 Sizing = Callable[[Machine], dict[str, int] | None]

@@ -80,13 +80,13 @@ class Resource:
     create_before_destroy: bool = False
     protect: bool = False
     """The engine is to refuse any plan that destroys it."""
-    slow: tuple[str, ...] = ()
-    """Of create, update and delete, those that may outlast the provider's own time limit."""
+    long_timeouts: tuple[str, ...] = ()
+    """Of create, update and delete, those that may wait_for_exit the provider's own time limit."""
 
     @property
     def timeouts(self) -> dict[str, str]:
         """A creation that times out is tainted, and the next `up` starts it all over again."""
-        return dict.fromkeys(self.slow, "60m")
+        return dict.fromkeys(self.long_timeouts, "60m")
 
     @property
     def address(self) -> str:
@@ -126,7 +126,7 @@ class Graph:
         depends_on: Iterable[Resource] = (),
         ignore_changes: Iterable[str] = (),
         create_before_destroy: bool = False,
-        slow: Iterable[str] = (),
+        long_timeouts: Iterable[str] = (),
         **attributes: Value,
     ) -> Resource:
         """Add a resource. An attribute that is None, at any depth, is left out."""
@@ -137,7 +137,7 @@ class Graph:
             depends_on=tuple(other.address for other in depends_on),
             ignore_changes=tuple(ignore_changes),
             create_before_destroy=create_before_destroy,
-            slow=tuple(slow),
+            long_timeouts=tuple(long_timeouts),
         )
         if resource.address in self.resources:
             raise ValueError(f"{resource.address} is in the graph twice")

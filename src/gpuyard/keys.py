@@ -4,10 +4,9 @@ import base64
 import binascii
 import re
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 
-from gpuyard import files
+from gpuyard import files, log
 from gpuyard.diagnostics import Code, Diagnostic
 from gpuyard.errors import GpuyardError
 from gpuyard.spec import Spec
@@ -36,7 +35,7 @@ def private_halves(spec: Spec) -> list[Path]:
     named = (entry for entry in spec.access.ssh_key if entry.endswith(".pub"))
     found = []
     for entry in named:
-        with suppress(OSError, RuntimeError, ValueError):  # `named_in` reports a bad path
+        with log.ignoring(OSError, RuntimeError, ValueError, why="`check` reports a bad path"):
             if (path := _path(spec.folder, entry).with_suffix("")).is_file():
                 found.append(path.absolute())
     return found
@@ -46,7 +45,7 @@ def own(public_keys: Collection[str]) -> list[Path]:
     """The private keys in ~/.ssh, under any name, whose `.pub` files hold one of these."""
     found = []
     for public in sorted(Path.home().glob(".ssh/*.pub")) if public_keys else ():
-        with suppress(ValueError):
+        with log.ignoring(ValueError, why=f"{public} need not be a key"):
             if any(key in public_keys for key in _keys_in(_read(public.parent, str(public)))):
                 found.append(public.with_suffix(""))
     return found

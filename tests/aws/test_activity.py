@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 import pytest
 from botocore.stub import Stubber
 
-from gpuyard.clouds.aws import CLOUD, activity
-from gpuyard.planning.account import Target
-from gpuyard.planning.known_errors import explain
+from gpuyard.clouds.aws import CLOUD
+from gpuyard.clouds.aws.live import activity
+from gpuyard.provider.account import Target
+from gpuyard.provider.errors import explain
 
 ENDED = "Instance became unhealthy while waiting for instance to be in InService state."
 

@@ -1,7 +1,7 @@
 import pytest
 
 import gpuyard
-from gpuyard.clouds.aws.images import DEEP_LEARNING
+from gpuyard.clouds.aws.plan.images import DEEP_LEARNING
 from tests.aws.helpers import BLOCK, OWN_NETWORK, spec
 from tests.support import compiled, findings, only
 

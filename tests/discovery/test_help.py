@@ -9,7 +9,7 @@ import pytest
 from click.shell_completion import ShellComplete
 
 from gpuyard import cli
-from gpuyard.cluster import store
+from gpuyard.state import store
 from tests.support import ROOT, gpuyard
 
 

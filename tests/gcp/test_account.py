@@ -8,10 +8,11 @@ import pytest
 import requests
 from werkzeug.serving import make_server
 
-from gpuyard.clouds.gcp import CLOUD, credentials, rest
+from gpuyard.clouds.gcp import CLOUD
+from gpuyard.clouds.gcp.live import credentials, rest
 from gpuyard.errors import CloudError
-from gpuyard.planning.account import Target
 from gpuyard.planning.outputs import Outputs, PoolOutputs
+from gpuyard.provider.account import Target
 from gpuyard.sandbox.gcp import listing
 from gpuyard.sandbox.gcp.api import Refusal
 from tests.gcp.helpers import ID, compiled
@@ -75,7 +76,7 @@ def test_leftovers_are_ours_and_nobody_elses(api, account):
     for name in (f"gy-test-{ID}", f"gy-test-{ID}0", f"gy-test-{ID}-copy", f"copy-of-{ID}"):
         rule = {"name": name, "network": NETWORK, "allowed": [{"IPProtocol": "tcp"}]}
         api.ok("POST", "global/firewalls", rule)
-    kinds = [remnant.kind for remnant in account.leftovers(ID).found]
+    kinds = [resource.kind for resource in account.leftovers(ID).found]
     machines = ["instance group", *["instance"] * 5, *["disk"] * 5]
     assert kinds == [*machines, "instance template", "firewall rule"]
 

@@ -175,7 +175,7 @@ def every_family_applies_and_can_be_found_by_its_id(project):
         if not path.startswith(("policies/", "servicenetworking/"))
     }
     found = cluster.site().account.leftovers(id).found
-    assert {remnant.id for remnant in found if remnant.kind != "project grant"} == listable
+    assert {resource.id for resource in found if resource.kind != "project grant"} == listable
     assert len(found) == len(listable) + 1
     assert all(disk["labels"]["gpuyard-id"] == id for disk in project.all("disks"))
 

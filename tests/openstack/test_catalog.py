@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuyard.clouds.openstack import preflight
-from gpuyard.clouds.openstack.offer import Offer
+from gpuyard.clouds.openstack.live import preflight
+from gpuyard.clouds.openstack.live.offer import Offer
 from tests.openstack.helpers import report, share
 
 OLD, NEW = ["volumev3", "sharev2"], ["block-storage", "shared-file-system"]

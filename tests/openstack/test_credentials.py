@@ -6,7 +6,7 @@ import pytest
 from openstack.config import loader
 
 from gpuyard import Cluster, GpuyardError, clouds
-from gpuyard.planning.account import Target
+from gpuyard.provider.account import Target
 from tests.openstack.helpers import spec
 from tests.support import gpuyard
 

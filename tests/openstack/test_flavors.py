@@ -1,6 +1,6 @@
 import pytest
 
-from gpuyard.clouds.openstack.machines import Flavor
+from gpuyard.clouds.openstack.plan.machines import Flavor
 from gpuyard.spec.values import gpus
 
 ALIAS = "pci_passthrough:alias"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpuyard.clouds.openstack.topology import PROVIDER
+from gpuyard.clouds.openstack.plan.topology import PROVIDER
 from gpuyard.planning.record import Record
 from gpuyard.tofu import render
 from tests.openstack.helpers import ID, UUID, each, graph, share, via

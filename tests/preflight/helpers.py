@@ -2,8 +2,8 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 
 from gpuyard import clouds
-from gpuyard.planning.account import Target
 from gpuyard.planning.record import Record
+from gpuyard.provider.account import Target
 from tests.support import compiled
 
 ID = "0123456789ab"

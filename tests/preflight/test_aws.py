@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from gpuyard.clouds.aws import preflight as checks
-from gpuyard.clouds.aws.quotas import limit_of
+from gpuyard.clouds.aws.live import preflight as checks
+from gpuyard.clouds.aws.live.quotas import limit_of
 from gpuyard.errors import CloudError
 from gpuyard.planning.record import Record
 from gpuyard.sandbox.conditions import impose
@@ -156,7 +156,7 @@ def test_only_a_group_can_wait_for_a_block(aws):
 def test_an_unknown_reservation_can_be_rehearsed_but_not_bought(aws):
     assert brief(preflight(aws, reserved())) == [("warning", "not-checked")]
     blueprint, ask = compiled(reserved(), Record(ID)).blueprint, account_of(aws, spec()).ask
-    assert brief(checks.findings(blueprint, ask, rehearsal=False)) == [("error", "bad-reservation")]
+    assert brief(checks.findings(blueprint, ask, emulated=False)) == [("error", "bad-reservation")]
 
 
 def test_throttling_is_retried_until_it_is_hopeless(aws, monkeypatch):

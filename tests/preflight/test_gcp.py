@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuyard.clouds.gcp.rest import Client
+from gpuyard.clouds.gcp.live.rest import Client
 from gpuyard.errors import CloudError
 from gpuyard.sandbox.conditions import impose
 from tests.gcp import helpers

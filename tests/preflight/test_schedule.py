@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from gpuyard import compiler
-from gpuyard.cluster import fallback, timing
+from gpuyard.cluster import timing
+from gpuyard.cluster.failover import zones
 from gpuyard.errors import GpuyardError
 from gpuyard.planning.record import Record
 from gpuyard.planning.schedule import stamp
@@ -120,7 +121,7 @@ def tour(cluster, new=("train", "data", "jumphost")):
         blueprint = result.blueprint
         stops.append((blueprint.home_zone, *blueprint.pools["train"].zones))
         exhausted["train"] |= set(blueprint.pools["train"].zones)
-        if not (record := fallback.elsewhere(result, exhausted, new)):
+        if not (record := zones.elsewhere(result, exhausted, new)):
             return stops
         result = compiled(cluster, record)
 
@@ -152,4 +153,4 @@ def test_protected_storage_holds_its_pool_in_place():
 def test_a_static_pool_leaves_only_the_zone_of_the_nodes_that_failed():
     pool = compiled(spec({"gpus": "T4:1", "nodes": 4, "group": "static"})).blueprint.pools["train"]
     failed = ["aws_instance.pool_train_1", "aws_instance.pool_train_3"]
-    assert fallback.failed_zones(pool, failed) == {pool.zones[1]}
+    assert zones.failed_zones(pool, failed) == {pool.zones[1]}

@@ -13,7 +13,8 @@ from google.protobuf.json_format import MessageToDict
 from pulumi.runtime import mocks, rpc, settings
 from pulumi.runtime.stack import run_pulumi_func
 
-from gpuyard.pulumi.sdks import SDKS
+from gpuyard import clouds
+from gpuyard.pulumi import sdks
 
 UNKNOWN = rpc.UNKNOWN
 STASH = "pulumi:index:Stash"
@@ -35,7 +36,7 @@ def terraform_type(token):
     """None for what no Terraform provider has, such as a component."""
     package, module, name = token.split(":")
     path = f"{package}.{module.partition('/')[0]}.{name}".lower()
-    for sdk in SDKS.values():
+    for sdk in map(sdks.of, clouds.names()):
         for type, row in sdk.table.items():
             if type != "version" and f"{sdk.name}.{row['path']}".replace("_", "").lower() == path:
                 return type, sdk.shape(type)

@@ -15,8 +15,9 @@ from packaging.requirements import Requirement
 from gpuyard import clouds
 from gpuyard.errors import GpuyardError
 from gpuyard.graph import Graph, Ref, references
+from gpuyard.provider.pulumi import PULUMI
+from gpuyard.pulumi import sdks
 from gpuyard.pulumi.calls import Block, sdk_name, table_key, translate
-from gpuyard.pulumi.sdks import PULUMI, SDKS
 from gpuyard.tofu import render, toolchain
 from tests.pulumi import specs
 from tools import pulumi_types
@@ -26,7 +27,7 @@ OPTIONS = {"depends_on", "ignore_changes", "create_before_destroy", "protect", "
 
 
 def sdk_of(cloud):
-    return SDKS[clouds.get(cloud).provider.name]
+    return sdks.of(cloud)
 
 
 def graphs_of(cloud):

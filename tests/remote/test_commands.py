@@ -7,8 +7,8 @@ import pytest
 import requests
 
 from gpuyard import clouds
-from gpuyard.planning.account import Node, Target
 from gpuyard.planning.outputs import PoolOutputs
+from gpuyard.provider.account import Node, Target
 from gpuyard.sandbox import process
 from tests.remote.helpers import eventually, processes, put
 from tests.support import gpuyard, gpuyard_json

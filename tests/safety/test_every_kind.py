@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuyard.cluster.store import Store
+from gpuyard.state.store import Store
 from gpuyard.tofu import state
 from tests.safety.killing import EVERY_POINT
 from tests.safety.worlds import WORLDS, write

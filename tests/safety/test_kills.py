@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from gpuyard.cluster.store import Store
+from gpuyard.state.store import Store
 from tests.safety.killing import EVERY_POINT, interrupt, seeded
 from tests.safety.worlds import WORLDS, write
 from tests.support import gpuyard, gpuyard_json

@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from gpuyard.cluster.lifecycle import Cluster
-from gpuyard.cluster.store import Store
 from gpuyard.sandbox import conditions, process
+from gpuyard.state.store import Store
 from gpuyard.tofu import state
 from tests.safety.killing import EVERY_POINT, interrupt, on
 from tests.safety.worlds import WORLDS, write

@@ -35,14 +35,14 @@ def test_it_is_interrupted_and_given_time_to_save(tmp_path):
         tmp_path, "trap 'sleep 0.3; echo saved; exit' INT; echo on; while sleep 0.05; do :; done"
     )
     notes = []
-    process.outlast(tmp_path, notes.append)
+    process.wait_for_exit(tmp_path, notes.append)
     assert (tmp_path / "log").read_text() == "on\nsaved\n"
     assert len(notes) == 1
 
 
 def test_a_provider_that_lost_its_opentofu_is_ended(tmp_path):
     orphan(tmp_path, "(while sleep 0.05; do echo >> beats; done) & sleep 0.2; echo on")
-    process.outlast(tmp_path)
+    process.wait_for_exit(tmp_path)
     beats = (tmp_path / "beats").read_text()
     time.sleep(0.3)
     assert (tmp_path / "beats").read_text() == beats
@@ -51,7 +51,7 @@ def test_a_provider_that_lost_its_opentofu_is_ended(tmp_path):
 def test_a_number_left_in_the_file_is_never_signalled(tmp_path):
     with subprocess.Popen(["sleep", "60"], start_new_session=True) as other:
         (tmp_path / process.LOCK_FILE).write_text(f"{os.uname().nodename} {other.pid}")
-        process.outlast(tmp_path)
+        process.wait_for_exit(tmp_path)
         alive = other.poll() is None
         other.kill()
     assert alive

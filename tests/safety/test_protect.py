@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from gpuyard.cluster import protection
 from gpuyard.cluster.export import export
+from gpuyard.cluster.operations import protection
 from gpuyard.planning.record import Record
 from gpuyard.spec import load
 from tests.safety.killing import EVERY_POINT

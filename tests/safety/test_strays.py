@@ -5,17 +5,17 @@ from unittest.mock import Mock
 import pytest
 
 from gpuyard import clouds
-from gpuyard.cluster import recovery
-from gpuyard.planning import adoption
-from gpuyard.planning.remnants import Leftovers, Remnant
+from gpuyard.cluster.reconcile import recovery
+from gpuyard.provider import adoption
+from gpuyard.provider.inventory import CloudResource, Leftovers
 from gpuyard.tofu.state import Entry
 from tests.safety.worlds import WORLDS
 from tests.serving import helpers as serving
 from tests.support import graph_of
 
-NODE = Remnant("instance", "i-1", type="aws_instance")
-SUBNET = Remnant("subnet", "subnet-1", type="aws_subnet")
-DATA = Remnant("file system", "fs-1", type="aws_fsx_lustre_file_system", needs=(SUBNET.id,))
+NODE = CloudResource("instance", "i-1", type="aws_instance")
+SUBNET = CloudResource("subnet", "subnet-1", type="aws_subnet")
+DATA = CloudResource("file system", "fs-1", type="aws_fsx_lustre_file_system", needs=(SUBNET.id,))
 
 
 @pytest.mark.parametrize(

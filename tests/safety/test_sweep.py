@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 
 from gpuyard import compiler
-from gpuyard.clouds.aws import attachments, inventory
-from gpuyard.cluster.store import Applied, Store
+from gpuyard.clouds.aws.live import attachments, inventory
 from gpuyard.planning.record import Record
 from gpuyard.sandbox import conditions, process
+from gpuyard.state.store import Applied, Store
 from tests.aws import helpers as aws
 from tests.aws import strategies
 from tests.safety.worlds import WORLDS, near

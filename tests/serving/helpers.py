@@ -5,7 +5,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from gpuyard import hub
+from gpuyard.sizing import hub
 
 LLAMA_70B = "meta-llama/Llama-3.1-70B-Instruct"
 PLACES = {

@@ -4,7 +4,7 @@ import pytest
 
 from gpuyard import compiler
 from gpuyard.planning import serving as planning
-from gpuyard.planning.sizing import serving
+from gpuyard.sizing import serving
 from tests.serving.helpers import LLAMA_70B, SECRETS, config, folder_with, public, spec, token
 from tests.support import EXAMPLES, SHARED, compiled, findings, needs_shared, only
 

@@ -36,7 +36,7 @@ def roll(path, document):
 
 def kinds_left(name):
     site = api.Cluster(name, sandbox=True).site()
-    return {remnant.kind for remnant in site.account.leftovers(site.record.id).found}
+    return {resource.kind for resource in site.account.leftovers(site.record.id).found}
 
 
 def test_aws(tmp_path, home):

@@ -6,13 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard import hub
 from gpuyard.catalog import Machine
-from gpuyard.planning.sizing import serving
-from gpuyard.planning.sizing.architectures import shape_of
-from gpuyard.planning.sizing.gpus import GIB
-from gpuyard.planning.sizing.serving import Load
-from gpuyard.planning.sizing.shape import ModelError
+from gpuyard.sizing import hub, serving
+from gpuyard.sizing.architectures import shape_of
+from gpuyard.sizing.gpus import GIB
+from gpuyard.sizing.serving import Load
+from gpuyard.sizing.shape import ModelError
 from tests.serving.helpers import LLAMA_70B, config, folder_with
 from tests.support import SHARED, gpuyard, gpuyard_json, needs_shared
 

@@ -8,8 +8,8 @@ from urllib.parse import quote
 import requests
 
 from gpuyard import Cluster, compiler
-from gpuyard.cluster.store import Applied
 from gpuyard.sandbox import process
+from gpuyard.state.store import Applied
 from tests.aws.helpers import client, instances
 from tests.support import KEY
 

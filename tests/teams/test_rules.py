@@ -6,8 +6,8 @@ import stat
 import pytest
 
 from gpuyard import Cluster, keys
-from gpuyard.cluster.store import Applied, Store
 from gpuyard.planning.record import Record
+from gpuyard.state.store import Applied, Store
 from tests.support import KEY, findings, gpuyard, gpuyard_json, only
 from tests.teams.helpers import ACCESS, spec
 
@@ -83,7 +83,7 @@ def test_the_store_is_private(store, home):
     ("old", "new", "words"),
     [
         ("{", "", "is damaged"),
-        ('"version": 1', '"version": 2', "newer gpuyard"),
+        ('"version": 1', '"version": 99', "newer gpuyard"),
         ('"id": "', '"id": "../', "not a cluster's record"),
         ('"overrides": {}', '"overrides": {"p": 3}', "not a cluster's record"),
         ('"name": "ours"', '"name": "theirs"', "not the record of ours"),

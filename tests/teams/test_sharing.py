@@ -13,11 +13,11 @@ from contextlib import ExitStack
 import pytest
 
 from gpuyard import Cluster, clouds
-from gpuyard.cluster import locks, sharing, shelves
 from gpuyard.errors import CloudError, GpuyardError
-from gpuyard.planning.account import Target
-from gpuyard.planning.bucket import Changed
+from gpuyard.provider.account import Target
+from gpuyard.provider.bucket import Changed
 from gpuyard.sandbox.conditions import impose
+from gpuyard.state import backends, locks, sharing
 from tests.support import KEY, gpuyard, gpuyard_json
 from tests.teams.helpers import ACCESS, PLACES, create, override
 
@@ -165,7 +165,7 @@ def test_of_many_at_once_one_gets_the_lock(team):
     bucket_of(team).create()
 
     def take(person):
-        shelf = shelves.Shared(buckets[person], team.state, "ours")
+        shelf = backends.Shared(buckets[person], team.state, "ours")
         lock = locks.BucketLock(shelf, team.folder / str(person) / "ours", print)
         try:
             stack.enter_context(lock.held(locks.Holder.me("up")))
@@ -271,7 +271,7 @@ def test_a_namesake_on_this_machine_is_not_mixed_up_with_the_teams(team):
 @gcp_only
 @pytest.mark.parametrize(
     ("part", "step", "arrives"),
-    [(shelves.Shared, "write", False), (sharing.Sharing, "_retire", True)],
+    [(backends.Shared, "write", False), (sharing.Sharing, "_retire", True)],
 )
 def test_a_move_that_is_cut_short_leaves_one_record(team, part, step, arrives):
     record = create(owner := team.cluster("owner", state=None), ["/home/owner/key"])

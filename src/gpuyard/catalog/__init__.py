@@ -60,7 +60,7 @@ class Price:
     dated: date | None = None
     """Set for a machine's price, which `catalog refresh` can renew."""
     market: str = "on-demand"
-    """What the figure is the price of. An on-demand price may stand in for a spot price."""
+    """What the figure is the price of. An on-demand price may be given for a spot price."""
     borrowed: bool = False
     """Whether it is another region's."""
 
@@ -132,6 +132,6 @@ class Catalog(ABC):
         return f"{machine.name} ({machine.accelerators}, {price})"
 
 
-def data(name: str) -> Any:
-    """A file of `catalog/data`."""
-    return json.loads((Path(__file__).parent / "data" / f"{name}.json").read_bytes())
+def data(beside: str, name: str) -> Any:
+    """A file of the `data` folder that lies beside the module file `beside`."""
+    return json.loads((Path(beside).parent / "data" / f"{name}.json").read_bytes())

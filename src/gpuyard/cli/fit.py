@@ -8,8 +8,8 @@ import click
 from gpuyard import fitting
 from gpuyard.cli import options, text
 from gpuyard.fitting import Estimate, Offer
-from gpuyard.planning.sizing import serving, training
-from gpuyard.planning.sizing.gpus import GIB
+from gpuyard.sizing import serving, training
+from gpuyard.sizing.gpus import GIB
 from gpuyard.spec import serve_values, values
 
 SHOWN = 6

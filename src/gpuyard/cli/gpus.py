@@ -43,7 +43,7 @@ def _gigabytes(_: click.Context, __: click.Parameter, word: str | None) -> int |
 @click.option("--min-memory", metavar="GB", callback=_gigabytes, help="At least this on each GPU.")
 @click.option("--all", "every", is_flag=True, help="Every machine, when no GPU is named.")
 @click.option("--each-region", is_flag=True, help="A row for every region, with its zones.")
-@click.option("--account", metavar="NAME", help="On OpenStack: the clouds.yaml entry to ask.")
+@click.option("--account", metavar="NAME", help="The account to ask, on a cloud with no catalog.")
 @options.json
 @options.sandbox
 def gpus(

@@ -10,11 +10,11 @@ from gpuyard import clouds
 from gpuyard.cli import options, text, views
 from gpuyard.cli.progress import progress_for_stderr
 from gpuyard.cli.stopping import stoppable
-from gpuyard.cluster.orphans import Confirm, Orphan, Orphans
+from gpuyard.cluster.operations.leftovers import Confirm, Orphan, Orphans
 from gpuyard.diagnostics import listed
 from gpuyard.errors import Declined
-from gpuyard.planning import remnants
-from gpuyard.planning.remnants import Leftovers, Remnant
+from gpuyard.provider import inventory
+from gpuyard.provider.inventory import CloudResource, Leftovers
 
 WARNING = (
     "A cluster that a colleague, an export or Pulumi made looks just the same, and may be in use."
@@ -29,7 +29,7 @@ WARNING = (
     help="The cloud to search.",
 )
 @click.option("--region", required=True, help="The region to search.")
-@click.option("--account", help="AWS profile, Google Cloud project or clouds.yaml entry.")
+@click.option("--account", help="As the key `account` in a spec.")
 @click.option("--remove", metavar="ID", help="Delete what carries this cluster id.")
 @click.option("--with-data", is_flag=True, help="With --remove: its file systems too.")
 @options.yes
@@ -84,18 +84,18 @@ def _list(orphans: Orphans, as_json: bool) -> None:
 
 
 def _view(orphan: Orphan) -> str:
-    lines = [f"{orphan.id} ({orphan.name or 'name unknown'})", views.remnants(orphan.found)]
+    lines = [f"{orphan.id} ({orphan.name or 'name unknown'})", views.resources(orphan.found)]
     if orphan.elsewhere:
         lines.append("These belong to no region: the cluster may be running in another one.")
     return "\n".join(lines)
 
 
 def _asking(orphans: Orphans, yes: bool, as_json: bool) -> Confirm:
-    def confirm(orphan: Orphan, kept: Sequence[Remnant]) -> bool:
+    def confirm(orphan: Orphan, kept: Sequence[CloudResource]) -> bool:
         lines = [f"To delete in account {orphans.identity}: {_view(orphan)}"]
         systems = (one for one in orphan.found if one.type in orphans.site.cloud.data_types)
         lines += [f"This will destroy the {system} with its data." for system in systems]
-        lines += ["To keep:", views.remnants(kept)] if kept else []
+        lines += ["To keep:", views.resources(kept)] if kept else []
         text.say("\n".join(lines), err=as_json)
         text.note(WARNING)
         if not yes and not (sys.stdin and sys.stdin.isatty()):
@@ -109,13 +109,13 @@ def show_result(name: str, result: Leftovers, as_json: bool, *advice: str) -> No
     """`advice` is for what was kept, and then for what is unverified."""
     state = "unverified" if result.unverified else "kept" if result.found else "gone"
     if as_json:
-        hourly, complete = remnants.hourly(result.found)
+        hourly, complete = inventory.hourly(result.found)
         document: dict[str, Any] = {"name": name, "state": state, "unverified": result.unverified}
         kept = [one.to_json() for one in result.found]
         return text.print_json(document | {"kept": kept, "hourly": hourly if complete else None})
     lines = [f"{name} is gone: the cloud lists nothing with its id."] if state == "gone" else []
     if result.found:
-        lines += [f"{name} is down. Kept on purpose:", views.remnants(result.found), advice[0]]
+        lines += [f"{name} is down. Kept on purpose:", views.resources(result.found), advice[0]]
     if result.unverified:
         kinds = listed(result.unverified)
         lines += [

@@ -32,7 +32,7 @@ def _complete_name(context: click.Context, _: click.Parameter, typed: str) -> li
     """The clusters that this machine remembers, or else a spec's path."""
     from click.shell_completion import CompletionItem
 
-    from gpuyard.cluster import store
+    from gpuyard.state import store
 
     names = store.names(sandbox=context.meta.get(SANDBOX, False) or sandbox_by_default())
     found = [CompletionItem(name) for name in names if name.startswith(typed)]

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from gpuyard import clouds
-from gpuyard import sandbox as stand_ins
+from gpuyard import sandbox as emulators
 from gpuyard.cli import completion, options, text, views
 from gpuyard.discovery import near_misses, offers, starter
 from gpuyard.discovery import schema as schemas
@@ -42,7 +42,7 @@ from gpuyard.spec import Nodes, values
 @click.option("--nodes", metavar="COUNT", help="A count, or a range to scale in, as 1-4.")
 @click.option("--capacity", metavar="KIND", help="on-demand, spot or flex-start.")
 @click.option("--image", metavar="IMAGE", help="Default: one with the NVIDIA driver.")
-@click.option("--account", metavar="NAME", help="The AWS profile, project or clouds.yaml entry.")
+@click.option("--account", metavar="NAME", help="The profile, project or entry to use.")
 @options.yes
 @options.sandbox
 def init(path: str, yes: bool, **flags: str | None) -> None:
@@ -67,7 +67,7 @@ def init(path: str, yes: bool, **flags: str | None) -> None:
     if compiled.bill.complete:
         text.say(f"  {text.money(compiled.bill.hourly['start'])} an hour")
     steps = [(f"cost {spec}", "the whole bill"), (f"graph {spec}", "a picture")]
-    if compiled.cloud.name in stand_ins.names():
+    if compiled.cloud.name in emulators.names():
         steps.append((f"up {spec} --sandbox", "a rehearsal, with no account"))
     else:
         steps.append((f"plan {spec}", "checks its names against your account"))
@@ -97,7 +97,7 @@ def _ask(given: dict[str, Any]) -> None:
 
 def _ask_what_and_where(given: dict[str, Any], cloud: str) -> None:
     machine, region = given.get("machine"), given.get("region")
-    _sold(given.get("gpus"), cloud, region)  # no answer could mend these flags
+    _sold(given.get("gpus"), cloud, region)  # no answer could correct these flags
     if not machine:
         default = starter.gpus_for(cloud, region)
         _prompt(given, "gpus", "GPUs in each node", default, lambda w: _sold(w, cloud, region))

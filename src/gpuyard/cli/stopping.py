@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from gpuyard.cli import text
-from gpuyard.cluster.store import Store
 from gpuyard.errors import GpuyardError
+from gpuyard.state.store import Store
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -8,8 +8,8 @@ import click
 from gpuyard import clouds
 from gpuyard import sandbox as stand_ins
 from gpuyard.cli import options, text
-from gpuyard.cluster import store
 from gpuyard.sandbox import process
+from gpuyard.state import store
 from gpuyard.tofu.toolchain import install as install_toolchain
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gpuyard.cli.text import money, plural, span, table
 from gpuyard.planning.bill import HOURS_A_MONTH, Bill
 from gpuyard.planning.blueprint import Blueprint, PoolPlan, ServePlan, StoragePlan
-from gpuyard.planning.remnants import Remnant, hourly
+from gpuyard.provider.inventory import CloudResource, hourly
 
 if TYPE_CHECKING:
     from gpuyard.cluster.plan import Plan
@@ -26,7 +26,7 @@ def choices(blueprint: Blueprint) -> str:
     lines = [f"{spec.name}: {spec.cloud} {spec.region}, network {network}"]
     lines += [line for pool in blueprint.pools.values() for line in _pool(pool)]
     lines += map(_storage, blueprint.storage.values())
-    unset = "nobody" if spec.access.via == "direct" else "your address at `up`"
+    unset = "your address at `up`" if blueprint.access.from_internet else "nobody"
     sources = unset if spec.access.ssh_from is None else ", ".join(blueprint.ssh_from) or "nobody"
     return "\n".join([*lines, f"  access: {way}, SSH from {sources}"])
 
@@ -109,11 +109,11 @@ def plan(plan: Plan) -> str:
         summary = ", ".join(f"{counts[action]} to {action}" for action in _MARKS if counts[action])
         lines.append(f"{plan.name}, in account {plan.identity}: {summary}.")
     lines += [f"This will {loss}." for loss in plan.losses.values()]
-    lines += ["To keep, for protected storage:", remnants(plan.kept)] if plan.kept else []
+    lines += ["To keep, for protected storage:", resources(plan.kept)] if plan.kept else []
     return "\n".join([*lines, "", bill(plan.bill)] if plan.bill and not plan.empty else lines)
 
 
-def remnants(found: Sequence[Remnant]) -> str:
+def resources(found: Sequence[CloudResource]) -> str:
     rows = [(one.kind, one.id, money(one.price.hourly) if one.price else None) for one in found]
     cost, complete = hourly(found)
     total = f"{money(cost)} an hour, {money(cost * HOURS_A_MONTH)} a month, at list prices"

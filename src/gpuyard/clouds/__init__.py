@@ -5,11 +5,12 @@ from pathlib import Path
 
 from gpuyard.diagnostics import quoted, suggest
 from gpuyard.errors import GpuyardError
-from gpuyard.planning.cloud import Cloud
+from gpuyard.provider.cloud import Cloud
 
 
 def names() -> list[str]:
-    return sorted(path.parent.name for path in Path(__file__).parent.glob("*/__init__.py"))
+    packages = (path for folder in __path__ for path in Path(folder).glob("*/__init__.py"))
+    return sorted(path.parent.name for path in packages)
 
 
 def get(name: str) -> Cloud:

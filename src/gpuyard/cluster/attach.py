@@ -13,13 +13,13 @@ from gpuyard.cluster.hosts import hang_up
 from gpuyard.cluster.lifecycle import Cluster
 from gpuyard.cluster.site import Site
 from gpuyard.cluster.status import Status, observe
-from gpuyard.cluster.store import Applied, Store
 from gpuyard.diagnostics import SpecError, listed
 from gpuyard.errors import GpuyardError
 from gpuyard.files import sandbox_by_default
 from gpuyard.planning.outputs import Outputs
 from gpuyard.planning.record import Record
 from gpuyard.spec import load, values
+from gpuyard.state.store import Applied, Store
 
 FilePath = str | os.PathLike[str]
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuyard import compiler, files, keys
-from gpuyard.cluster import stored
 from gpuyard.compiler import Compiled
 from gpuyard.diagnostics import Diagnostic, suggest
 from gpuyard.errors import GpuyardError
 from gpuyard.planning.record import Record
 from gpuyard.pulumi import program
 from gpuyard.spec import SpecSource
+from gpuyard.state import formats
 from gpuyard.tofu import render
 
 LOCK_FILE = "gpuyard.lock.json"
@@ -43,7 +43,7 @@ def export(source: SpecSource, out: str | Path, format: str = "tofu", fetch: boo
     compiler.refuse_shared_state(source, "an export")
     folder = Path(out)
     lock = folder / LOCK_FILE
-    earlier = stored.read(lock)
+    earlier = formats.read(lock)
     record = compiler.new_record() if earlier is None else Record.from_json(earlier, str(lock))
     spec = compiler.check(source, record, fetch=fetch).require().blueprint.spec
     if record.name not in ("", spec.name):

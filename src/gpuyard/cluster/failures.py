@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from gpuyard.diagnostics import KeyPath
 from gpuyard.errors import CloudError
-from gpuyard.planning import names
-from gpuyard.planning.account import Account
-from gpuyard.planning.cloud import Cloud
-from gpuyard.planning.known_errors import explain
+from gpuyard.provider import names
+from gpuyard.provider.account import Account
+from gpuyard.provider.cloud import Cloud
+from gpuyard.provider.errors import explain
 from gpuyard.spec import Spec
 from gpuyard.tofu.runner import Problem, TofuError
 

@@ -10,15 +10,15 @@ from gpuyard import keys
 from gpuyard.cluster.progress import Progress
 from gpuyard.cluster.site import Site
 from gpuyard.cluster.status import observe
-from gpuyard.cluster.store import Store
 from gpuyard.errors import GpuyardError
-from gpuyard.planning.account import Node
 from gpuyard.planning.outputs import Outputs
+from gpuyard.provider.account import Node
 from gpuyard.remote.connect import connect
 from gpuyard.remote.doctor import Result
 from gpuyard.remote.fleet import Fleet, Host
 from gpuyard.remote.jobs import Jobs
 from gpuyard.remote.readiness import Condition, wait_until_ready
+from gpuyard.state.store import Store
 
 
 def empty_fleet(store: Store, sandbox: bool) -> Fleet:

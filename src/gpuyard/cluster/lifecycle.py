@@ -7,27 +7,28 @@ from pathlib import Path
 from typing import Any
 
 from gpuyard import compiler
-from gpuyard.cluster import protection, timing
-from gpuyard.cluster import store as stores
+from gpuyard.cluster import timing
+from gpuyard.cluster.failover.loop import Launch
 from gpuyard.cluster.hosts import hang_up
-from gpuyard.cluster.launch import Launch
+from gpuyard.cluster.operations import protection
+from gpuyard.cluster.operations.down import Teardown
+from gpuyard.cluster.operations.replace import Replacement
+from gpuyard.cluster.operations.update import Update
 from gpuyard.cluster.plan import Plan
 from gpuyard.cluster.progress import Progress
-from gpuyard.cluster.replacement import Replacement
 from gpuyard.cluster.site import Site
 from gpuyard.cluster.status import Status, observe, wait_for_nodes
-from gpuyard.cluster.store import Store
-from gpuyard.cluster.teardown import Teardown
-from gpuyard.cluster.update import Update
 from gpuyard.cluster.using import Using
 from gpuyard.diagnostics import SpecError, listed, quoted, suggest
 from gpuyard.errors import Declined, GpuyardError
 from gpuyard.files import sandbox_by_default
 from gpuyard.planning.outputs import Outputs
 from gpuyard.planning.record import Record
-from gpuyard.planning.remnants import Leftovers
+from gpuyard.provider.inventory import Leftovers
 from gpuyard.spec import Spec, SpecSource, load, read, values
 from gpuyard.spec.models import MAX_NODES
+from gpuyard.state import store as stores
+from gpuyard.state.store import Store
 
 Confirm = Callable[[Plan], bool]
 

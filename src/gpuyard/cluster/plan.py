@@ -6,10 +6,10 @@ from typing import Any
 
 from gpuyard.diagnostics import Diagnostic
 from gpuyard.errors import Declined
-from gpuyard.planning import names
 from gpuyard.planning.bill import Bill
-from gpuyard.planning.cloud import Cloud
-from gpuyard.planning.remnants import Remnant
+from gpuyard.provider import names
+from gpuyard.provider.cloud import Cloud
+from gpuyard.provider.inventory import CloudResource
 from gpuyard.tofu.runner import Change
 
 
@@ -25,7 +25,7 @@ class Plan:
     """For each name that `--replace` takes: what would be lost."""
     bill: Bill | None = None
     warnings: Sequence[Diagnostic] = ()
-    kept: Sequence[Remnant] = ()
+    kept: Sequence[CloudResource] = ()
     """What `down` leaves: protected file systems, and what they need."""
 
     @property

@@ -9,8 +9,8 @@ from pathlib import Path
 from gpuyard import clouds
 from gpuyard.errors import GpuyardError
 from gpuyard.graph import Value, without_none
-from gpuyard.planning.account import Account, Target
 from gpuyard.planning.record import Record
+from gpuyard.provider.account import Account, Target
 from gpuyard.sandbox import process as sandboxes
 from gpuyard.tofu import toolchain
 from gpuyard.tofu.runner import Tofu

@@ -8,9 +8,9 @@ from typing import Any
 from gpuyard.cluster import failures, timing
 from gpuyard.cluster.progress import Progress
 from gpuyard.cluster.site import Site
-from gpuyard.planning.account import Node
 from gpuyard.planning.outputs import Outputs
 from gpuyard.planning.record import Record
+from gpuyard.provider.account import Node
 from gpuyard.spec import Spec
 
 LAUNCH_SECONDS = 20 * 60

@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 from gpuyard.compiler import Compiled
 from gpuyard.diagnostics import CONFLICT, Code, Diagnostic
 from gpuyard.errors import GpuyardError
-from gpuyard.planning.account import Account
 from gpuyard.planning.blueprint import Blueprint
 from gpuyard.planning.record import Record
 from gpuyard.planning.schedule import MARGIN, spoken, stamp
+from gpuyard.provider.account import Account
 
 DEADLINE = Code("deadline", "When the cloud will end the nodes, and what it goes on billing.")
 SCHEDULED = Code("scheduled", "The pool has no nodes until its reserved capacity begins.")

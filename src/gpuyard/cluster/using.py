@@ -13,12 +13,12 @@ from gpuyard.cluster.endpoints import Endpoint
 from gpuyard.cluster.hosts import Hosts
 from gpuyard.cluster.progress import Progress
 from gpuyard.cluster.site import Site
-from gpuyard.cluster.store import Store
 from gpuyard.errors import GpuyardError
 from gpuyard.planning.outputs import Outputs
 from gpuyard.remote import doctor, openssh, run, sync, transport
 from gpuyard.remote.jobs import Job, Jobs, Line, Output
 from gpuyard.remote.launch import Task
+from gpuyard.state.store import Store
 
 NOWHERE = "sandbox.invalid"
 Folder = str | os.PathLike[str]

@@ -11,8 +11,8 @@ from gpuyard.catalog import Machine, Price
 from gpuyard.diagnostics import quoted, suggest
 from gpuyard.errors import GpuyardError
 from gpuyard.files import sandbox_by_default
-from gpuyard.planning.account import Target
-from gpuyard.planning.cloud import Cloud
+from gpuyard.provider.account import MachineTypes, Target
+from gpuyard.provider.cloud import Cloud
 from gpuyard.spec import values
 
 NO_SPOT_PRICE = Price(None, "no spot price is known", market="spot")
@@ -191,12 +191,12 @@ def _appeal(offer: Offer, main_region: str) -> tuple[bool, bool, float, bool, in
 
 
 def _from_account(cloud: Cloud, target: Target, sandbox: bool | None) -> list[Offer]:
-    from gpuyard.sandbox import stand_in
+    from gpuyard.sandbox import emulator_for
 
     if sandbox_by_default() if sandbox is None else sandbox:
-        stand_in(cloud.name)  # refuses: a cloud with no catalog has nothing to stand in for it
+        emulator_for(cloud.name)  # refuses, since a cloud with no catalog has no emulator
     region = target.region
     return [
         Offer(cloud.name, machine, cloud.catalog.price(machine, region), region or None)
-        for machine in cloud.account(target).gpu_machines()
+        for machine in cloud.account(target).require(MachineTypes).gpu_machines()
     ]

@@ -13,7 +13,7 @@ from gpuyard.catalog.refreshed import Refreshed
 from gpuyard.discovery import feed
 from gpuyard.errors import GpuyardError
 from gpuyard.files import sandbox_by_default
-from gpuyard.planning.cloud import Cloud
+from gpuyard.provider.cloud import Cloud
 
 SOURCES = (
     "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs/v8",

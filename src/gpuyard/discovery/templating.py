@@ -6,13 +6,15 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-_PACKAGE = Path(__file__).parents[1]
+from gpuyard import clouds
+
+_TEMPLATES = Path(__file__).parent / "templates"
 
 
 def render(names: Sequence[str], escape: Callable[[Any], Any] | None = None, **values: Any) -> str:
     """The first of `names` that exists. Every value goes through `escape`, or else HTML's."""
     environment = Environment(
-        loader=FileSystemLoader([_PACKAGE / "discovery" / "templates", _PACKAGE / "clouds"]),
+        loader=FileSystemLoader([_TEMPLATES, *clouds.__path__]),
         autoescape=escape is None,
         finalize=escape,
         undefined=StrictUndefined,

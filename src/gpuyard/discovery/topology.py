@@ -74,7 +74,7 @@ def topology(compiled: Compiled) -> Topology:
     blueprint = compiled.blueprint
     spec = blueprint.spec
     nat = any(item.kind == "nat" for item in compiled.bill.items)
-    side = "public" if spec.access.via == "public" else "private"
+    side = "public" if blueprint.access.public_nodes else "private"
     return Topology(
         spec.name,
         f"{compiled.cloud.title} {spec.region}",
@@ -92,11 +92,11 @@ def span(low: int, high: int) -> str:
 
 def _ssh(blueprint: Blueprint) -> Lane:
     access, jumphost = blueprint.spec.access, blueprint.jumphost
-    unset = "not admitted" if access.via == "direct" else "your own address"
+    unset = "your own address" if blueprint.access.from_internet else "not admitted"
     sources = unset if access.ssh_from is None else _few(blueprint.ssh_from) or "not admitted"
     you = Card("outside", "You", [sources])
     if not jumphost:
-        return Lane("SSH over your VPN" if access.via == "direct" else "SSH", you)
+        return Lane("SSH" if blueprint.access.from_internet else "SSH over your VPN", you)
     facts = [jumphost.machine.name, *_public_subnet(blueprint)]
     return Lane("SSH", you, Card("gate", "Jump host", facts), "SSH")
 

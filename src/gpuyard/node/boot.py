@@ -7,6 +7,9 @@ from typing import Literal
 from gpuyard.graph import Text
 from gpuyard.node.server import Server
 
+BOOT_VERSION = 2
+"""Raise it when running pools should be offered a change to the boot, by `up --upgrade`."""
+
 
 @dataclass(frozen=True)
 class Mount:

@@ -1,11 +1,14 @@
 """What a cluster costs by the hour."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuyard.catalog import Catalog, Price
 from gpuyard.diagnostics import KeyPath
-from gpuyard.planning.blueprint import Blueprint, Counts, PoolPlan
+from gpuyard.planning.blueprint import Blueprint, Counts, JumphostPlan, PoolPlan, StoragePlan
+from gpuyard.provider.names import JUMPHOST
 
 HOURS_A_MONTH = 730
 ONE = Counts.fixed(1)
@@ -69,10 +72,70 @@ class Bill:
         }
 
 
-def machines(blueprint: Blueprint, pool: PoolPlan, catalog: Catalog) -> Item:
-    """The line for a pool's nodes."""
-    if pool.spec.price is None:
-        price = catalog.price(pool.machine, blueprint.spec.region, pool.spec.capacity.kind)
-    else:
-        price = Price(pool.spec.price, "the price that the spec gives")
-    return Item(f"{pool.name}: {pool.machine.name}", "machine", price, pool.nodes, pool.at())
+class Charge(NamedTuple):
+    """A line of the bill, as a cloud gives it: without the name of what it belongs to."""
+
+    what: str
+    kind: str
+    price: Price
+    counts: Counts = ONE
+
+
+class Pricing(ABC):
+    """A cloud's prices for the parts of one blueprint. `items` visits each part."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint = blueprint
+        self.region = blueprint.spec.region
+
+    @abstractmethod
+    def node_disk(self, pool: PoolPlan) -> Charge | None:
+        """Of one node. None if it comes with the machine."""
+
+    @abstractmethod
+    def jumphost_disk(self, jumphost: JumphostPlan) -> Charge | None: ...
+
+    @abstractmethod
+    def public_address(self) -> Charge: ...
+
+    @abstractmethod
+    def network(self) -> Iterable[Charge]:
+        """Asked only for a network that the cluster makes."""
+
+    def pool_services(self, pool: PoolPlan) -> Iterable[Charge]:
+        """All else that a pool brings, such as a balancer or metrics."""
+        return ()
+
+    @abstractmethod
+    def file_system(self, store: StoragePlan) -> Charge: ...
+
+    def items(self, catalog: Catalog) -> Iterator[Item]:
+        blueprint = self.blueprint
+        for pool in blueprint.pools.values():
+            yield from _items(pool.name, pool.at(), self._pool(pool, catalog))
+        for store in blueprint.storage.values():
+            if store.created:
+                yield from _items(store.name, store.at(), [self.file_system(store)])
+        if jumphost := blueprint.jumphost:
+            price = catalog.price(jumphost.machine, self.region)
+            machine = Charge(jumphost.machine.name, "machine", price)
+            charges = [machine, self.jumphost_disk(jumphost), self.public_address()]
+            yield from _items("jump host", ("access", JUMPHOST), filter(None, charges))
+        if not blueprint.access.own_network:
+            yield from (Item(*charge) for charge in self.network())
+
+    def _pool(self, pool: PoolPlan, catalog: Catalog) -> Iterator[Charge]:
+        if pool.spec.price is None:
+            price = catalog.price(pool.machine, self.region, pool.spec.capacity.kind)
+        else:
+            price = Price(pool.spec.price, "the price that the spec gives")
+        each_node = [Charge(pool.machine.name, "machine", price), self.node_disk(pool)]
+        if self.blueprint.access.public_nodes:
+            each_node.append(self.public_address())
+        yield from (charge._replace(counts=pool.nodes) for charge in each_node if charge)
+        yield from self.pool_services(pool)
+
+
+def _items(name: str, owner: KeyPath, charges: Iterable[Charge]) -> Iterator[Item]:
+    for what, kind, price, counts in charges:
+        yield Item(f"{name}: {what}", kind, price, counts, owner)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from gpuyard.catalog import Machine
 from gpuyard.diagnostics import KeyPath
 from gpuyard.node.server import KEY_VARIABLE, Server
-from gpuyard.planning import names
+from gpuyard.planning.access import AccessPlan
 from gpuyard.planning.record import Record
-from gpuyard.planning.sizing.shape import ModelError, Shape
+from gpuyard.provider import names
+from gpuyard.sizing.shape import ModelError, Shape
 from gpuyard.spec import Pool, ScaleOn, Serve, Spec, Storage
 
 ID_TAG = "gpuyard-id"
@@ -187,6 +188,10 @@ class Blueprint:
     @property
     def id(self) -> str:
         return self.record.id
+
+    @property
+    def access(self) -> AccessPlan:
+        return AccessPlan.of(self.spec)
 
     @property
     def ssh_from(self) -> tuple[str, ...]:

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from gpuyard.errors import GpuyardError
 from gpuyard.graph import Text, Value, join, without_none
 from gpuyard.node.server import PORT
 from gpuyard.planning.blueprint import Blueprint, PoolPlan, ServePlan
+from gpuyard.state.formats import OUTPUTS
 
-OUTPUTS_VERSION = 1
 OUTPUT_NAME = "gpuyard"
 
 
@@ -82,15 +81,7 @@ class Outputs(_Part):
 
     @classmethod
     def from_json(cls, document: Any, origin: str) -> Self:
-        version = document.get("version") if isinstance(document, dict) else None
-        if isinstance(version, int) and version > OUTPUTS_VERSION:
-            raise GpuyardError(f"{origin} was written by a newer gpuyard", "upgrade gpuyard")
-        try:
-            return cls.model_validate(document)
-        except ValidationError as error:
-            key = ".".join(map(str, error.errors()[0]["loc"])) or "the document"
-            message = f"{origin} does not hold a cluster's outputs: {key} is missing or wrong"
-            raise GpuyardError(message) from error
+        return OUTPUTS.load(cls, document, origin)
 
 
 def describe(
@@ -103,7 +94,7 @@ def describe(
     """A graph's outputs, from the parts that only its cloud knows. Keys are those of `Outputs`."""
     spec = blueprint.spec
     document = {
-        "version": OUTPUTS_VERSION,
+        "version": OUTPUTS.version,
         "id": blueprint.id,
         "name": spec.name,
         "cloud": spec.cloud,

@@ -7,6 +7,7 @@ from ipaddress import IPv4Network
 from gpuyard.catalog import Machine
 from gpuyard.diagnostics import MISSING_KEY, Code, Diagnostic, has_errors
 from gpuyard.planning import addresses, machines, serving, zones
+from gpuyard.planning.access import AccessPlan
 from gpuyard.planning.blueprint import (
     Blueprint,
     Context,
@@ -17,9 +18,10 @@ from gpuyard.planning.blueprint import (
     StoragePlan,
 )
 from gpuyard.planning.checks import CHECKS
-from gpuyard.planning.cloud import Cloud
 from gpuyard.planning.record import Choices
-from gpuyard.planning.sizing.shape import Shape
+from gpuyard.provider.capabilities import Feature
+from gpuyard.provider.cloud import Cloud
+from gpuyard.sizing.shape import Shape
 from gpuyard.spec import Spec
 
 NETWORK_TOO_SMALL = Code("network-too-small", "The address range cannot hold the most nodes.")
@@ -90,7 +92,7 @@ class _Planner:
             pool,
             machine,
             nodes,
-            static=pool.group == "static" or "managed groups" in self.cloud.lacks,
+            static=pool.group == "static" or Feature.MANAGED_GROUPS not in self.cloud.supports,
             fabric=fabric,
             image=self._image(f"pools.{name}", pool.image, machine),
             one_zone=bool(fabric or zonal or pool.capacity.reserved),
@@ -145,7 +147,7 @@ class _Planner:
 
     def _jumphost_candidates(self) -> Iterator[Machine]:
         access = self.spec.access
-        if access.via == "jumphost":
+        if AccessPlan.of(self.spec).needs_jumphost:
             given = access.jumphost.machine
             yield from map(
                 self.cloud.jumphost_machine, [given] if given else self.cloud.jumphost_machines

@@ -8,7 +8,7 @@ from gpuyard.diagnostics import Code, Diagnostic, KeyPath
 from gpuyard.errors import CloudError
 from gpuyard.planning.bill import ONE
 from gpuyard.planning.blueprint import Blueprint, Counts, PoolPlan
-from gpuyard.planning.names import JUMPHOST
+from gpuyard.provider.names import JUMPHOST
 
 OVER_QUOTA = Code("over-quota", "The most nodes, with what the account uses, pass a quota.")
 NOT_CHECKED = Code("not-checked", "The account would not answer, so a check was left out.")
@@ -18,7 +18,7 @@ RESERVATION_ENDS = Code("reservation-ends", "The reservation or block has an end
 
 
 @dataclass(frozen=True)
-class Buyer:
+class QuotaConsumer:
     """A pool or the jump host."""
 
     at: KeyPath
@@ -35,12 +35,12 @@ class Buyer:
         return Need(self.at, each * self.nodes.start, each * self.nodes.max)
 
 
-def buyers(blueprint: Blueprint) -> list[Buyer]:
+def consumers(blueprint: Blueprint) -> list[QuotaConsumer]:
     pools = (pool for pool in blueprint.pools.values() if pool.nodes.max)
-    found = [Buyer(pool.at(), pool.machine, pool.nodes, pool.zones, pool) for pool in pools]
+    found = [QuotaConsumer(pool.at(), pool.machine, pool.nodes, pool.zones, pool) for pool in pools]
     if jumphost := blueprint.jumphost:
         home = [blueprint.home_zone] if blueprint.home_zone else []
-        found.append(Buyer(("access", JUMPHOST), jumphost.machine, ONE, home))
+        found.append(QuotaConsumer(("access", JUMPHOST), jumphost.machine, ONE, home))
     return found
 
 
@@ -80,15 +80,15 @@ def shortfall(
     yield report(largest.at, message, f"ask for {most + others:,}: {how_to_ask(most + others)}")
 
 
-def unsold(buyer: Buyer, selling: Sequence[str], running: bool) -> Iterator[Diagnostic]:
+def unsold(consumer: QuotaConsumer, selling: Sequence[str], running: bool) -> Iterator[Diagnostic]:
     """`selling` are zones that do offer its machine."""
-    if not (missing := [zone for zone in buyer.zones if zone not in selling]):
+    if not (missing := [zone for zone in consumer.zones if zone not in selling]):
         return
-    managed = buyer.pool and not buyer.pool.static
-    bearable = running or (managed and len(missing) < len(buyer.zones))
-    message = f"this account is not offered {buyer.machine.name} in {', '.join(missing)}"
+    managed = consumer.pool and not consumer.pool.static
+    bearable = running or (managed and len(missing) < len(consumer.zones))
+    message = f"this account is not offered {consumer.machine.name} in {', '.join(missing)}"
     hint = f"set zone to {' or '.join(selling)}" if selling else "try another zone or machine"
-    yield (NOT_IN_ZONE.warning if bearable else NOT_IN_ZONE.error)(buyer.at, message, hint)
+    yield (NOT_IN_ZONE.warning if bearable else NOT_IN_ZONE.error)(consumer.at, message, hint)
 
 
 def attempt(subject: str, findings: Iterable[Diagnostic], at: KeyPath = ()) -> Iterator[Diagnostic]:

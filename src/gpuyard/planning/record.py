@@ -5,15 +5,20 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
+from enum import StrEnum
 from typing import Any, Self, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
-
-from gpuyard.errors import GpuyardError
-
-RECORD_VERSION = 1
+from gpuyard.node.boot import BOOT_VERSION
+from gpuyard.state.formats import RECORD
 
 T = TypeVar("T")
+
+
+class DesiredState(StrEnum):
+    """What the last command that changed a cluster asked for, whether or not it got there."""
+
+    RUNNING = "running"
+    DOWN = "down"
 
 
 @dataclass(frozen=True)
@@ -46,34 +51,34 @@ class Record:
     """The file systems that no command may destroy, whether or not the spec still has them."""
     remains: str | None = None
     """After a `down` that could not say "gone": `kept` or `unverified`."""
+    desired_state: DesiredState = DesiredState.RUNNING
+    boot_versions: dict[str, int] = field(default_factory=dict)
+    """For each pool, the version of the boot that it was made under."""
+
+    @property
+    def older_boots(self) -> list[str]:
+        """The pools for which this gpuyard has a newer boot."""
+        return [pool for pool, version in self.boot_versions.items() if version < BOOT_VERSION]
+
+    def upgraded(self) -> Self:
+        """Planned from this, each pool gets this gpuyard's boot."""
+        return replace(self, boot_versions={})
 
     def retired(self, remains: str, protected: list[str]) -> Self:
         """After such a `down`: what a later `up` needs to find its storage, and no more."""
         ended = replace(self, images={}, overrides={}, starts={}, deadline=None, ttl=None)
-        return replace(ended, remains=remains, protected=protected)
+        return replace(ended, boot_versions={}, remains=remains, protected=protected)
 
     def to_json(self) -> dict[str, Any]:
-        return {"version": RECORD_VERSION, **asdict(self)}
+        return RECORD.dump(asdict(self) | {"desired_state": self.desired_state.value})
 
     @classmethod
     def from_json(cls, document: Any, origin: str) -> Self:
-        damaged = GpuyardError(
-            f"{origin} is not a cluster's record", "restore it from a backup; it was left as it is"
-        )
-        if not isinstance(document, dict) or not isinstance(document.get("version"), int):
-            raise damaged
-        if document["version"] > RECORD_VERSION:
-            raise GpuyardError(
-                f"{origin} was written by a newer gpuyard", "it was left as it is; upgrade gpuyard"
-            )
-        try:
-            record = TypeAdapter(cls).validate_python(document)
-        except ValidationError as error:
-            raise damaged from error
-        times = [*record.starts.values(), *filter(None, [record.deadline])]
-        # The id becomes part of paths.
-        if not re.fullmatch("[0-9a-f]{12}", record.id) or not all(map(_is_time, times)):
-            raise damaged
+        record = RECORD.load(cls, document, origin)
+        if not re.fullmatch("[0-9a-f]{12}", record.id):  # it becomes part of paths
+            raise RECORD.damaged(origin, "its id is wrong")
+        if not all(map(_is_time, [*record.starts.values(), *filter(None, [record.deadline])])):
+            raise RECORD.damaged(origin, "a time in it is wrong")
         return record
 
 

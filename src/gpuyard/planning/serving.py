@@ -14,10 +14,10 @@ from gpuyard.planning import machines
 from gpuyard.planning.blueprint import ServePlan
 from gpuyard.planning.machines import Chosen
 from gpuyard.planning.record import Choices, Record
-from gpuyard.planning.sizing import gpus, serving
-from gpuyard.planning.sizing.gpus import GIB
-from gpuyard.planning.sizing.serving import Fit, Load
-from gpuyard.planning.sizing.shape import Shape
+from gpuyard.sizing import gpus, serving
+from gpuyard.sizing.gpus import GIB
+from gpuyard.sizing.serving import Fit, Load
+from gpuyard.sizing.shape import Shape
 from gpuyard.spec import Pool, Serve, Spec
 from gpuyard.spec.serve_values import flag_value, is_address, is_hub_id
 

@@ -12,18 +12,18 @@ from pulumi import Output, ResourceOptions
 
 from gpuyard.errors import GpuyardError, needs_extra
 from gpuyard.graph import Base64, Json, Template, without_none
+from gpuyard.provider.pulumi import Kind
 from gpuyard.pulumi.calls import Block, Call, Calls, Read, table_key
-from gpuyard.pulumi.sdks import Kind
-from gpuyard.pulumi.stand_ins import StandIns
+from gpuyard.pulumi.placeholders import Placeholders
 
 # Settings of a provider that most resources can also be given one by one.
 _PLACE = ("region", "project")
 
 
 class Bridge:
-    def __init__(self, calls: Calls, stand_ins: StandIns, parent: pulumi.Resource) -> None:
+    def __init__(self, calls: Calls, placeholders: Placeholders, parent: pulumi.Resource) -> None:
         self.calls = calls
-        self.stand_ins = stand_ins
+        self.placeholders = placeholders
         self.parent = parent
         self.prefix = parent.pulumi_resource_name
         self.made: dict[str, Any] = {}
@@ -70,7 +70,9 @@ class Bridge:
             parent=self.parent,
             provider=self.provider,
             depends_on=[other for other in earlier if isinstance(other, pulumi.Resource)],
-            custom_timeouts=pulumi.CustomTimeouts(**resource.timeouts) if resource.slow else None,
+            custom_timeouts=pulumi.CustomTimeouts(**resource.timeouts)
+            if resource.long_timeouts
+            else None,
             **call.options,
         )
         name = f"{self.prefix}-{resource.name}"
@@ -87,7 +89,7 @@ class Bridge:
     def value(self, value: Any) -> Any:
         match value:
             case str():
-                return self.stand_ins.swapped(value)
+                return self.placeholders.swapped(value)
             case Read(address, steps, as_text):
                 first, *rest = steps
                 found = getattr(self.made[address], str(first))
@@ -108,7 +110,7 @@ class Bridge:
 
     def _field(self, key: str, item: Any) -> Any:
         """A grant's condition on a prefix falls away once the URL turns out to have none."""
-        prefix = self.stand_ins.prefix_in(repr(item)) if key.lower() == "condition" else None
+        prefix = self.placeholders.prefix_in(repr(item)) if key.lower() == "condition" else None
         if prefix is None:
             return self.value(item)
         return Output.all(prefix, self.value(item)).apply(lambda both: both[1] if both[0] else None)

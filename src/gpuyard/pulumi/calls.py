@@ -12,7 +12,8 @@ from typing import Any
 
 from gpuyard.errors import GpuyardError
 from gpuyard.graph import Base64, Graph, Json, Ref, Resource, Template, Value
-from gpuyard.pulumi.sdks import ARGS_CLASS, SDKS, Kind, Sdk
+from gpuyard.provider.pulumi import ARGS_CLASS, Kind, Sdk
+from gpuyard.pulumi import sdks
 
 _NUMBERS = ("int", "float")
 
@@ -105,7 +106,7 @@ def _in_order(graph: Graph) -> Iterator[Resource]:
 class _Translator:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.sdk = SDKS[graph.provider.name]
+        self.sdk = sdks.for_provider(graph.provider)
 
     def call(self, resource: Resource) -> Call:
         shape, where = self.sdk.shape(table_key(resource)), resource.address

@@ -15,7 +15,7 @@ from gpuyard.pulumi.bridge import Bridge
 from gpuyard.pulumi.calls import translate
 from gpuyard.pulumi.errors import without_traceback
 from gpuyard.pulumi.memory import Memory, default_lock
-from gpuyard.pulumi.stand_ins import StandIns
+from gpuyard.pulumi.placeholders import Placeholders
 from gpuyard.spec import SpecSource
 
 TYPE = "gpuyard:index:GpuCluster"
@@ -72,14 +72,16 @@ class GpuCluster(pulumi.ComponentResource):
         lock: str | os.PathLike[str] | None = None,
     ) -> None:
         with without_traceback():
-            stand_ins = StandIns(spec, lambda real: compiler.check(real, memory.record).require())
-            compiler.refuse_shared_state(stand_ins.spec, "a Pulumi program")
-            memory = Memory(name, stand_ins.spec, Path(lock) if lock else default_lock(name))
+            placeholders = Placeholders(
+                spec, lambda real: compiler.check(real, memory.record).require()
+            )
+            compiler.refuse_shared_state(placeholders.spec, "a Pulumi program")
+            memory = Memory(name, placeholders.spec, Path(lock) if lock else default_lock(name))
             calls = translate(memory.compiled.graph())
             super().__init__(TYPE, name, None, opts)
             for warning in memory.compiled.unattended_warnings():
-                pulumi.log.warn(str(stand_ins.worded(warning)), self)
-            bridge = Bridge(calls, stand_ins, self)
+                pulumi.log.warn(str(placeholders.worded(warning)), self)
+            bridge = Bridge(calls, placeholders, self)
             inherited = ResourceOptions(depends_on=opts.depends_on if opts else None)
             gate = ResourceOptions(depends_on=memory.secure(self))
             bridge.register(ResourceOptions.merge(inherited, gate))

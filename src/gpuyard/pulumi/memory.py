@@ -15,8 +15,8 @@ import pulumi
 from gpuyard import compiler, files, keys
 from gpuyard.compiler import Compiled
 from gpuyard.errors import GpuyardError
-from gpuyard.planning.names import digest
 from gpuyard.planning.record import Record
+from gpuyard.provider.names import digest
 from gpuyard.pulumi.errors import without_traceback
 from gpuyard.spec import SpecSource
 

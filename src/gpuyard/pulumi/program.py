@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuyard.graph import Base64, Graph, Json, Resource, Template
+from gpuyard.provider.pulumi import PULUMI
 from gpuyard.pulumi.calls import Block, Call, Calls, Read, translate
-from gpuyard.pulumi.sdks import PULUMI
 
 WIDTH = 100
 INDENT = "    "
@@ -158,7 +158,7 @@ class _Printer:
         earlier = [key for key in dict.fromkeys(resource.depends_on) if not key.startswith("data.")]
         if earlier:
             options["depends_on"] = _Group("[", [("", self.variables[key]) for key in earlier], "]")
-        if resource.slow:
+        if resource.long_timeouts:
             limits = self._fields(resource.timeouts)
             options["custom_timeouts"] = _invocation("pulumi.CustomTimeouts", **limits)
         name = _quoted(f"{self.name}-{resource.name}")

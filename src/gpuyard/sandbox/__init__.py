@@ -1,4 +1,4 @@
-"""Local stand-ins for the clouds. Each is a folder whose package has a `STAND_IN`."""
+"""Local emulators for the clouds. Each is a folder whose package has a `EMULATOR`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from gpuyard.graph import Value
 
 
 @dataclass(frozen=True)
-class StandIn:
+class Emulator:
     """Its folder also has `emulator.create_app()`, which only the server's process imports."""
 
     modules: tuple[str, ...]
@@ -27,11 +27,11 @@ def names() -> list[str]:
     return sorted(path.parent.name for path in Path(__file__).parent.glob("*/emulator.py"))
 
 
-def stand_in(cloud: str) -> StandIn:
+def emulator_for(cloud: str) -> Emulator:
     if cloud not in names():
         raise GpuyardError(
             f"there is no sandbox for {cloud}",
             "`check`, `cost` and `export` need no account, and `plan` changes nothing in yours",
         )
-    found: StandIn = import_module(f"{__name__}.{cloud}").STAND_IN
+    found: Emulator = import_module(f"{__name__}.{cloud}").EMULATOR
     return found

@@ -1,4 +1,4 @@
-"""Starts a stand-in when it is first needed, finds it again, and stops it."""
+"""Starts an emulator when it is first needed, finds it again, and stops it."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from gpuyard import files
 from gpuyard.errors import GpuyardError, missing_extra
-from gpuyard.sandbox import StandIn, stand_in
+from gpuyard.sandbox import Emulator, emulator_for
 
 SERVERS_VARIABLE = "GPUYARD_SANDBOX_SERVERS"
 START_SECONDS = 120
@@ -29,13 +29,13 @@ def root() -> Path:
 
 
 def servers() -> Path:
-    """Where the stand-ins' addresses are. Homes that share this folder are in one cloud."""
+    """Where the emulators' addresses are. Homes that share this folder are in one cloud."""
     return Path(os.environ.get(SERVERS_VARIABLE) or root()).absolute()
 
 
 @dataclass(frozen=True)
 class Sandbox:
-    stand_in: StandIn
+    stand_in: Emulator
     url: str
 
     def sealed_env(self) -> dict[str, str]:
@@ -53,7 +53,7 @@ def _bare_env() -> dict[str, str]:
 
 
 def ensure(cloud: str) -> Sandbox:
-    found = stand_in(cloud)
+    found = emulator_for(cloud)
     files.private_folder(root())
     with FileLock(files.private_folder(servers()) / f"{cloud}.lock"):
         server = _recorded(cloud)
@@ -63,7 +63,7 @@ def ensure(cloud: str) -> Sandbox:
 
 
 def stop(cloud: str) -> bool:
-    """End the stand-in, and with it all that it holds. False if it was not running."""
+    """End the emulator, and with it all that it holds. False if it was not running."""
     server = _recorded(cloud)
     running = bool(server and _answers(server))
     _address_file(cloud).unlink(missing_ok=True)
@@ -99,7 +99,7 @@ def _answers(server: dict[str, str]) -> bool:
         connection.close()
 
 
-def _start(cloud: str, found: StandIn) -> str:
+def _start(cloud: str, found: Emulator) -> str:
     for module in ("werkzeug", *found.modules):
         if not find_spec(module):
             raise missing_extra("sandbox", module)

@@ -16,7 +16,7 @@ from gpuyard.spec.models import Spec
 SpecSource = Spec | Mapping[str, Any] | str | os.PathLike[str]
 
 # With these in place of faulty values, the rest of a spec can still be checked.
-_STAND_INS = {"name": "unnamed", "region": "unknown", "cloud": "unknown"}
+_PLACEHOLDERS = {"name": "unnamed", "region": "unknown", "cloud": "unknown"}
 
 
 @dataclass
@@ -95,7 +95,7 @@ def _salvage(data: Any, faults: list[Diagnostic], dropped: set[KeyPath]) -> Spec
             return None
         dropped |= paths
         data = _without(data, paths)
-        data |= {name: value for name, value in _STAND_INS.items() if (name,) in paths}
+        data |= {name: value for name, value in _PLACEHOLDERS.items() if (name,) in paths}
         spec, faults = _validate(data)
         if spec:
             return spec
@@ -103,7 +103,7 @@ def _salvage(data: Any, faults: list[Diagnostic], dropped: set[KeyPath]) -> Spec
 
 def _droppable(data: Any, path: KeyPath) -> KeyPath:
     """The longest start of `path` that names a key in `data`."""
-    if isinstance(data, Mapping) and len(path) == 1 and path[0] in _STAND_INS:
+    if isinstance(data, Mapping) and len(path) == 1 and path[0] in _PLACEHOLDERS:
         return path
     for depth, step in enumerate(path):
         if not isinstance(data, Mapping) or step not in data:

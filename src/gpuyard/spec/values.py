@@ -162,8 +162,8 @@ def mount_point(value: Any) -> str:
 
 
 def bucket_url(value: Any) -> str:
-    pattern = r"(s3|gs)://[a-z0-9][a-z0-9._-]{1,61}[a-z0-9](/[A-Za-z0-9._=+,@!()-]{1,200}){0,20}/?"
-    hint = "write s3://bucket/prefix or gs://bucket/prefix, with no space, quote or wildcard"
+    pattern = r"[a-z][a-z0-9]{1,7}://[a-z0-9][a-z0-9._-]{1,61}[a-z0-9](/[A-Za-z0-9._=+,@!()-]{1,200}){0,20}/?"
+    hint = "write it as s3://bucket/prefix is written, with no space, quote or wildcard"
     scheme, mark, rest = text(value).partition("://")
     return matching(pattern, "a bucket URL", hint)(scheme.lower() + mark + rest).rstrip("/")
 

@@ -45,7 +45,7 @@ class Run:
                     _signal(-process.pid, signal.SIGKILL)  # its providers do not end by themselves
 
     def _start(self, sink: IO[bytes]) -> "subprocess.Popen[bytes]":
-        outlast(self.folder)
+        wait_for_exit(self.folder)
         with (self.folder / LOCK_FILE).open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             process = subprocess.Popen(
@@ -77,7 +77,7 @@ def _follow(source: IO[bytes], process: "subprocess.Popen[bytes]") -> Generator[
         yield line.decode(errors="replace")
 
 
-def outlast(folder: Path, note: Callable[[str], None] = lambda text: None) -> None:
+def wait_for_exit(folder: Path, note: Callable[[str], None] = lambda text: None) -> None:
     """Return once no OpenTofu of an earlier command works in `folder`, asking it to stop."""
     path = folder / LOCK_FILE
     if _free_within(path, 0):

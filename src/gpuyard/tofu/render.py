@@ -38,7 +38,7 @@ def _body(resource: Resource) -> dict[str, Any]:
     }
     if any(lifecycle.values()):
         body["lifecycle"] = {key: value for key, value in lifecycle.items() if value}
-    if resource.slow:
+    if resource.long_timeouts:
         body["timeouts"] = resource.timeouts
     if resource.depends_on:
         body["depends_on"] = sorted(set(resource.depends_on))

@@ -75,7 +75,7 @@ class Tofu:
 
     def configure(self, document: Mapping[str, Any]) -> None:
         """Write the configuration, and initialise the folder unless that is done."""
-        process.outlast(self.folder)
+        process.wait_for_exit(self.folder)
         files.write_json(self.folder / MAIN_FILE, document)
         (self.folder / LOG_FILE).write_text("")
         stamp = self.folder / ".terraform" / "gpuyard-init"

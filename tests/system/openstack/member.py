@@ -10,8 +10,8 @@ from ruamel.yaml import YAML
 
 import gpuyard
 from gpuyard import files
-from gpuyard.clouds.openstack.account import OpenStackAccount
-from gpuyard.planning.account import Target
+from gpuyard.clouds.openstack.live.account import OpenStackAccount
+from gpuyard.provider.account import Target
 from tests.system.openstack import plane
 from tests.system.openstack.plane.seed import shares_ready
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from openstack import exceptions
 
-from gpuyard.clouds.openstack.topology import PROVIDER
+from gpuyard.clouds.openstack.plan.topology import PROVIDER
 from tests.support import tofu
 from tests.system.openstack import plane
 from tests.system.openstack.member import EXAMPLE, Member

@@ -4,7 +4,7 @@ import sys
 from types import SimpleNamespace
 
 from gpuyard import Cluster, cli
-from gpuyard.planning.account import Node
+from gpuyard.provider.account import Node
 
 if __name__ == "__main__":
     node = Node("i-1", "llm-0", "llm", "running", "m7i.large", None, sys.argv[1])

@@ -5,10 +5,13 @@ from copy import deepcopy
 import pytest
 
 from gpuyard import catalog
-from gpuyard.planning.sizing.architectures import FAMILIES, shape_of
-from gpuyard.planning.sizing.vision import WRAPPERS
+from gpuyard.sizing import hub
+from gpuyard.sizing.architectures import FAMILIES, shape_of
+from gpuyard.sizing.vision import WRAPPERS
 
-BUILT_IN = {entry["ids"][0]: entry["config"] for entry in catalog.data("models")["models"]}
+BUILT_IN = {
+    entry["ids"][0]: entry["config"] for entry in catalog.data(hub.__file__, "models")["models"]
+}
 # One of each kind that is built in; the rest differ only in their numbers.
 CHOSEN = (
     "meta-llama/Llama-3.1-8B-Instruct",

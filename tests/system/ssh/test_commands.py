@@ -7,10 +7,10 @@ import pytest
 
 from gpuyard import Cluster, GpuyardError, files, keys
 from gpuyard.cluster.hosts import hang_up
-from gpuyard.cluster.store import Applied
-from gpuyard.planning.account import Node
 from gpuyard.planning.outputs import Outputs
 from gpuyard.planning.record import Record
+from gpuyard.provider.account import Node
+from gpuyard.state.store import Applied
 from tests.support import gpuyard, gpuyard_json
 
 

@@ -1,27 +1,51 @@
 """Amazon Web Services."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from gpuyard.catalog import Machine
-from gpuyard.clouds.aws import bill, checks, compute, errors, images, machines, network, topology
+from gpuyard.clouds.aws import errors
 from gpuyard.clouds.aws.catalog import CATALOG
+from gpuyard.clouds.aws.plan import bill, checks, compute, images, machines, network, topology
 from gpuyard.errors import needs_extra
 from gpuyard.graph import Graph
 from gpuyard.node.boot import Boot
-from gpuyard.planning.account import Account, Target
 from gpuyard.planning.addresses import Need
-from gpuyard.planning.bill import Item
+from gpuyard.planning.bill import Pricing
 from gpuyard.planning.blueprint import Blueprint, PoolPlan
-from gpuyard.planning.cloud import Cloud
 from gpuyard.planning.machines import Chosen
+from gpuyard.provider.account import Account, Target
+from gpuyard.provider.capabilities import Feature
+from gpuyard.provider.cloud import Cloud
+from gpuyard.provider.pulumi import Sdk
 from gpuyard.spec import Spec, Storage
 
-LACKS = {
-    "flex-start": "that is Google Cloud's; AWS has spot and Capacity Blocks",
-    "your own name servers": "the network has the cloud's own resolver; remove the key",
-    "share networks": "a file system is always in the nodes' network; remove the key",
-    "a proxy-only subnet": "that is Google Cloud's; remove the key",
-    "an external network": "public addresses come from AWS's own pool; remove the key",
+SUPPORTS = frozenset(
+    {
+        Feature.MANAGED_GROUPS,
+        Feature.AUTOSCALING,
+        Feature.SPOT,
+        Feature.RESERVATIONS,
+        Feature.CAPACITY_BLOCKS,
+        Feature.SECRETS,
+        Feature.SERVING,
+        Feature.LOAD_BALANCERS,
+        Feature.API_KEYS,
+        Feature.LUSTRE,
+        Feature.NFS,
+        Feature.BUCKETS,
+        Feature.LUSTRE_SOURCE,
+        Feature.PROTECTED_STORAGE,
+        Feature.SECURITY_GROUPS,
+        Feature.TTL,
+        Feature.SHARED_STATE,
+    }
+)
+ALTERNATIVES = {
+    Feature.FLEX_START: "that is Google Cloud's; AWS has spot and Capacity Blocks",
+    Feature.NAME_SERVERS: "the network has the cloud's own resolver; remove the key",
+    Feature.SHARE_NETWORKS: "a file system is always in the nodes' network; remove the key",
+    Feature.PROXY_SUBNET: "that is Google Cloud's; remove the key",
+    Feature.EXTERNAL_NETWORK: "public addresses come from AWS's own pool; remove the key",
 }
 
 
@@ -31,7 +55,8 @@ class Aws(Cloud):
     provider = topology.PROVIDER
     catalog = CATALOG
     checks = checks.CHECKS
-    lacks = LACKS
+    supports = SUPPORTS
+    alternatives = ALTERNATIVES
     known_errors = errors.KNOWN
     machine_types = frozenset({"aws_autoscaling_group", "aws_instance"})
     data_types = frozenset({"aws_fsx_lustre_file_system", "aws_efs_file_system"})
@@ -62,12 +87,17 @@ class Aws(Cloud):
     def graph(self, blueprint: Blueprint) -> Graph:
         return topology.build(blueprint)
 
-    def bill(self, blueprint: Blueprint) -> Iterable[Item]:
-        return bill.items(blueprint)
+    def pricing(self, blueprint: Blueprint) -> Pricing:
+        return bill.AwsPricing(blueprint)
+
+    def pulumi_sdk(self) -> Sdk:
+        from gpuyard.clouds.aws.pulumi import SDK
+
+        return SDK
 
     def account(self, target: Target) -> Account:
         with needs_extra("aws"):
-            from gpuyard.clouds.aws.account import AwsAccount
+            from gpuyard.clouds.aws.live.account import AwsAccount
         return AwsAccount(target)
 
 

@@ -17,16 +17,16 @@ class AwsCatalog(Catalog):
 
     @cached_property
     def _hardware(self) -> Any:
-        return data("aws")
+        return data(__file__, "machines")
 
     @cached_property
     def _others(self) -> Any:
         """Types with no NVIDIA GPU, read only when a spec names one."""
-        return data("aws-other")["machines"]
+        return data(__file__, "other-machines")["machines"]
 
     @cached_property
     def _prices(self) -> Any:
-        return data("aws-prices")
+        return data(__file__, "prices")
 
     @cached_property
     def _machines(self) -> dict[str, Machine]:

@@ -1,6 +1,6 @@
 """What AWS's errors mean for a spec."""
 
-from gpuyard.planning.known_errors import KnownError
+from gpuyard.provider.errors import KnownError
 
 KNOWN = (
     KnownError(

@@ -1,30 +1,53 @@
 """Google Cloud."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from gpuyard.catalog import Machine
-from gpuyard.clouds.gcp import bill, compute, errors, images, machines, network, topology
+from gpuyard.clouds.gcp import errors
 from gpuyard.clouds.gcp.catalog import CATALOG
-from gpuyard.clouds.gcp.checks import CHECKS
-from gpuyard.clouds.gcp.storage import is_zonal
+from gpuyard.clouds.gcp.plan import bill, compute, images, machines, network, topology
+from gpuyard.clouds.gcp.plan.checks import CHECKS
+from gpuyard.clouds.gcp.plan.storage import is_zonal
 from gpuyard.errors import needs_extra
 from gpuyard.graph import Graph, Ref
 from gpuyard.node.boot import Boot
-from gpuyard.planning.account import Account, Target
 from gpuyard.planning.addresses import Need
-from gpuyard.planning.bill import Item
+from gpuyard.planning.bill import Pricing
 from gpuyard.planning.blueprint import Blueprint, PoolPlan
-from gpuyard.planning.cloud import Cloud
 from gpuyard.planning.machines import Chosen
+from gpuyard.provider.account import Account, Target
+from gpuyard.provider.capabilities import Feature
+from gpuyard.provider.cloud import Cloud
+from gpuyard.provider.pulumi import Sdk
 from gpuyard.spec import Spec, Storage
 
-LACKS = {
-    "Capacity Blocks": "a future reservation is used with capacity: {reservation: NAME}",
-    "Lustre linked to a bucket": "add the bucket as storage of its own, and copy from it",
-    "your own name servers": "the network has the cloud's own resolver; remove the key",
-    "share networks": "a file system is always in the nodes' network; remove the key",
-    "an external network": "public addresses come from Google's own pool",
-    "your own security groups": "your network's firewall rules apply as they are",
+SUPPORTS = frozenset(
+    {
+        Feature.MANAGED_GROUPS,
+        Feature.AUTOSCALING,
+        Feature.SPOT,
+        Feature.FLEX_START,
+        Feature.RESERVATIONS,
+        Feature.SECRETS,
+        Feature.SERVING,
+        Feature.LOAD_BALANCERS,
+        Feature.API_KEYS,
+        Feature.PROXY_SUBNET,
+        Feature.LUSTRE,
+        Feature.NFS,
+        Feature.BUCKETS,
+        Feature.PROTECTED_STORAGE,
+        Feature.TTL,
+        Feature.SHARED_STATE,
+    }
+)
+ALTERNATIVES = {
+    Feature.CAPACITY_BLOCKS: "a future reservation is used with capacity: {reservation: NAME}",
+    Feature.LUSTRE_SOURCE: "add the bucket as storage of its own, and copy from it",
+    Feature.NAME_SERVERS: "the network has the cloud's own resolver; remove the key",
+    Feature.SHARE_NETWORKS: "a file system is always in the nodes' network; remove the key",
+    Feature.EXTERNAL_NETWORK: "public addresses come from Google's own pool",
+    Feature.SECURITY_GROUPS: "your network's firewall rules apply as they are",
 }
 
 
@@ -34,7 +57,8 @@ class Gcp(Cloud):
     provider = topology.PROVIDER
     catalog = CATALOG
     checks = CHECKS
-    lacks = LACKS
+    supports = SUPPORTS
+    alternatives = ALTERNATIVES
     known_errors = errors.KNOWN
     machine_types = frozenset(
         f"google_compute_{kind}"
@@ -69,12 +93,17 @@ class Gcp(Cloud):
     def graph(self, blueprint: Blueprint) -> Graph:
         return topology.build(blueprint)
 
-    def bill(self, blueprint: Blueprint) -> Iterable[Item]:
-        return bill.items(blueprint)
+    def pricing(self, blueprint: Blueprint) -> Pricing:
+        return bill.GcpPricing(blueprint)
+
+    def pulumi_sdk(self) -> Sdk:
+        from gpuyard.clouds.gcp.pulumi import SDK
+
+        return SDK
 
     def account(self, target: Target) -> Account:
         with needs_extra("gcp"):
-            from gpuyard.clouds.gcp.account import GcpAccount
+            from gpuyard.clouds.gcp.live.account import GcpAccount
         return GcpAccount(target)
 
 

@@ -59,11 +59,11 @@ class GcpCatalog(Catalog):
 
     @cached_property
     def _facts(self) -> Any:
-        return data("gcp")
+        return data(__file__, "machines")
 
     @cached_property
     def _prices(self) -> Any:
-        return data("gcp-prices")
+        return data(__file__, "prices")
 
     @cached_property
     def by_name(self) -> Mapping[str, Machine]:

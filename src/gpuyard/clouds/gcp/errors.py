@@ -1,6 +1,6 @@
 """Google's errors, said in the spec's terms."""
 
-from gpuyard.planning.known_errors import KnownError
+from gpuyard.provider.errors import KnownError
 
 KNOWN = (
     KnownError(

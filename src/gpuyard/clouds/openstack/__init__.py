@@ -1,36 +1,53 @@
 """OpenStack."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from gpuyard.catalog import Machine
-from gpuyard.clouds.openstack import bill, checks, compute, errors, machines, network, topology
+from gpuyard.clouds.openstack import errors
 from gpuyard.clouds.openstack.catalog import CATALOG
+from gpuyard.clouds.openstack.plan import bill, checks, compute, machines, network, topology
 from gpuyard.errors import needs_extra
 from gpuyard.graph import Graph
 from gpuyard.node.boot import Boot
-from gpuyard.planning.account import Account, Target
 from gpuyard.planning.addresses import Need
-from gpuyard.planning.bill import Item
+from gpuyard.planning.bill import Pricing
 from gpuyard.planning.blueprint import Blueprint, PoolPlan
-from gpuyard.planning.cloud import Cloud
 from gpuyard.planning.machines import Chosen
+from gpuyard.provider.account import Account, Target
+from gpuyard.provider.capabilities import Feature
+from gpuyard.provider.cloud import Cloud
+from gpuyard.provider.pulumi import Sdk
 from gpuyard.spec import Spec, Storage
 
 _NO_GROUPS = "OpenStack's core has no group that adds or replaces servers"
 _ON_DEMAND = "Nova sells servers one way; name the flavor that your operator has for this"
 _SHARES = "the one kind of shared storage here is a Manila share: use type: nfs"
 
-LACKS = {
-    "managed groups": f"{_NO_GROUPS}; every pool is static, so remove the key",
-    "autoscaling": f"{_NO_GROUPS}; give one count, and change it with `gpuyard scale`",
-    **dict.fromkeys(("spot", "flex-start", "reservations", "Capacity Blocks"), _ON_DEMAND),
-    **dict.fromkeys(("Lustre", "buckets", "Lustre linked to a bucket"), _SHARES),
-    "load balancers": "each node serves for itself; `gpuyard endpoint --tunnel` reaches one",
-    "API keys": "a server has no identity to fetch one with; only the cluster reaches the port",
-    "a proxy-only subnet": "that is Google Cloud's; remove the key",
-    "a time limit": "Nova ends no server by the clock; run `gpuyard down` from your own timer",
-    "shared state": "it takes an S3 or Cloud Storage bucket; share an export and attach it",
-    "secrets": "a server has no identity to fetch one with; use `gpuyard run --secret`",
+SUPPORTS = frozenset(
+    {
+        Feature.SERVING,
+        Feature.NFS,
+        Feature.PROTECTED_STORAGE,
+        Feature.EXTERNAL_NETWORK,
+        Feature.NAME_SERVERS,
+        Feature.SHARE_NETWORKS,
+        Feature.SECURITY_GROUPS,
+    }
+)
+ALTERNATIVES = {
+    Feature.MANAGED_GROUPS: f"{_NO_GROUPS}; every pool is static, so remove the key",
+    Feature.AUTOSCALING: f"{_NO_GROUPS}; give one count, and change it with `gpuyard scale`",
+    **dict.fromkeys(
+        (Feature.SPOT, Feature.FLEX_START, Feature.RESERVATIONS, Feature.CAPACITY_BLOCKS),
+        _ON_DEMAND,
+    ),
+    **dict.fromkeys((Feature.LUSTRE, Feature.BUCKETS, Feature.LUSTRE_SOURCE), _SHARES),
+    Feature.LOAD_BALANCERS: "each node serves for itself; `gpuyard endpoint --tunnel` reaches one",
+    Feature.API_KEYS: "a server has no identity to fetch one; only the cluster reaches the port",
+    Feature.PROXY_SUBNET: "that is Google Cloud's; remove the key",
+    Feature.TTL: "Nova ends no server by the clock; run `gpuyard down` from your own timer",
+    Feature.SHARED_STATE: "it takes an S3 or Cloud Storage bucket; share an export and attach it",
+    Feature.SECRETS: "a server has no identity to fetch one with; use `gpuyard run --secret`",
 }
 
 
@@ -40,7 +57,8 @@ class OpenStack(Cloud):
     provider = topology.PROVIDER
     catalog = CATALOG
     checks = checks.CHECKS
-    lacks = LACKS
+    supports = SUPPORTS
+    alternatives = ALTERNATIVES
     known_errors = errors.KNOWN
     machine_types = frozenset({"openstack_compute_instance_v2"})
     data_types = frozenset({"openstack_sharedfilesystem_share_v2"})
@@ -77,12 +95,17 @@ class OpenStack(Cloud):
     def graph(self, blueprint: Blueprint) -> Graph:
         return topology.build(blueprint)
 
-    def bill(self, blueprint: Blueprint) -> Iterable[Item]:
-        return bill.items(blueprint)
+    def pricing(self, blueprint: Blueprint) -> Pricing:
+        return bill.OpenStackPricing(blueprint)
+
+    def pulumi_sdk(self) -> Sdk:
+        from gpuyard.clouds.openstack.pulumi import SDK
+
+        return SDK
 
     def account(self, target: Target) -> Account:
         with needs_extra("openstack"):
-            from gpuyard.clouds.openstack.account import OpenStackAccount
+            from gpuyard.clouds.openstack.live.account import OpenStackAccount
         return OpenStackAccount(target)
 
 

@@ -1,6 +1,6 @@
 """What OpenStack's errors mean for a spec."""
 
-from gpuyard.planning.known_errors import KnownError
+from gpuyard.provider.errors import KnownError
 
 SIGN_IN = (
     "put a clouds.yaml in ~/.config/openstack and name its entry in `account`, "

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from gpuyard.diagnostics import Diagnostic
 from gpuyard.planning.blueprint import Blueprint
 from gpuyard.planning.checks import cluster, endpoints, network, pools, serving, storage, team
-from gpuyard.planning.cloud import Cloud
+from gpuyard.provider.cloud import Cloud
 
 CHECKS: Sequence[Callable[[Blueprint, Cloud], Iterable[Diagnostic]]] = (
     cluster.features_are_supported,
@@ -28,6 +28,7 @@ CHECKS: Sequence[Callable[[Blueprint, Cloud], Iterable[Diagnostic]]] = (
     endpoints.server_keys_agree,
     endpoints.exposure_is_deliberate,
     storage.keys_fit_the_type,
+    storage.buckets_are_in_the_cloud,
     storage.mounts_are_free,
     network.keys_fit_the_network,
     network.access_is_closed,

@@ -6,9 +6,8 @@ from datetime import timedelta
 from gpuyard.diagnostics import BAD_VALUE, CONFLICT, UNSUPPORTED, Code, Diagnostic, listed, nearest
 from gpuyard.planning.bill import Bill
 from gpuyard.planning.blueprint import Blueprint
-from gpuyard.planning.cloud import Cloud
-from gpuyard.planning.features import FEATURES
-from gpuyard.planning.names import JUMPHOST
+from gpuyard.provider.cloud import Cloud
+from gpuyard.provider.names import JUMPHOST
 
 UNKNOWN_REGION = Code("unknown-region", "The catalog has no region of that name.")
 UNKNOWN_ZONE = Code("unknown-zone", "The region has no zone of that name.")
@@ -20,9 +19,9 @@ LONGEST_TTL = timedelta(days=3650)
 
 
 def features_are_supported(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:
-    for feature, reason in cloud.lacks.items():
-        for at in FEATURES[feature](blueprint.spec):
-            yield UNSUPPORTED.error(at, f"{feature}: not available on {cloud.title}", reason)
+    for feature, at in cloud.unsupported(blueprint.spec):
+        hint = cloud.alternatives.get(feature, "gpuyard does not build that on this cloud")
+        yield UNSUPPORTED.error(at, f"{feature}: not available on {cloud.title}", hint)
 
 
 def place_is_unchanged(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:

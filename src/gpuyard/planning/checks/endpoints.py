@@ -6,8 +6,8 @@ from gpuyard.diagnostics import BAD_VALUE, CONFLICT, MISSING_KEY, UNSUPPORTED, C
 from gpuyard.node.server import KEY_VARIABLE
 from gpuyard.planning.blueprint import Blueprint, PoolPlan
 from gpuyard.planning.checks.network import OPEN_TO_WORLD
-from gpuyard.planning.cloud import Cloud
-from gpuyard.planning.features import balancer_keys
+from gpuyard.provider.capabilities import Feature, balancer_keys
+from gpuyard.provider.cloud import Cloud
 from gpuyard.spec import Serve
 
 PLAIN_HTTP = Code("plain-http", "The API key and every prompt cross the internet unencrypted.")
@@ -56,7 +56,7 @@ def exposure_is_deliberate(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagn
         serve = plan.spec
         if pool.static:
             hint = "use group: managed, or reach it with `gpuyard endpoint --tunnel`"
-            for key in () if "load balancers" in cloud.lacks else balancer_keys(serve):
+            for key in balancer_keys(serve) if Feature.LOAD_BALANCERS in cloud.supports else ():
                 yield CONFLICT.error(pool.at("serve", key), "a static pool has no balancer", hint)
             continue
         if serve.insecure and (serve.certificate or not serve.public):

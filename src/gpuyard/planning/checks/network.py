@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuyard.diagnostics import CONFLICT, MISSING_KEY, Code, Diagnostic
 from gpuyard.planning.blueprint import Blueprint
-from gpuyard.planning.cloud import Cloud
+from gpuyard.provider.cloud import Cloud
 
 OPEN_TO_WORLD = Code("open-to-world", "A port is open to every address on the internet.")
 NO_WAY_IN = Code("no-way-in", "Nodes could not be reached, or could not reach out.")
@@ -16,7 +16,7 @@ def keys_fit_the_network(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnos
         yield CONFLICT.error(("network", "cidr"), "cidr is for a new network, and id names yours")
     if not network.id and (network.subnets or network.public_subnets):
         yield MISSING_KEY.error(("network", "id"), "subnets of your own need their network's id")
-    if access.via != "jumphost" and access.given("jumphost"):
+    if not blueprint.access.needs_jumphost and access.given("jumphost"):
         yield CONFLICT.error(
             ("access", "jumphost"), f"with via: {access.via} there is no jump host"
         )
@@ -24,10 +24,10 @@ def keys_fit_the_network(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnos
 
 def access_is_closed(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:
     spec, at = blueprint.spec, ("access", "ssh_from")
-    if "0.0.0.0/0" in blueprint.ssh_from and spec.access.via != "direct":
+    if "0.0.0.0/0" in blueprint.ssh_from and blueprint.access.from_internet:
         hint = "name your own range, or drop ssh_from to admit only your address"
         yield OPEN_TO_WORLD.warning(at, "anyone on the internet can reach the SSH port", hint)
-    if spec.access.via != "direct":
+    if blueprint.access.from_internet:
         return
     if spec.access.ssh_from is None:
         hint = "set ssh_from to the range that your VPN or peered network connects from"

@@ -15,8 +15,8 @@ from gpuyard.diagnostics import (
 )
 from gpuyard.node import userdata
 from gpuyard.planning.blueprint import Blueprint, PoolPlan
-from gpuyard.planning.cloud import Cloud
-from gpuyard.planning.features import FEATURES
+from gpuyard.provider.capabilities import Feature
+from gpuyard.provider.cloud import Cloud
 
 NOT_SOLD = Code("not-sold", "The catalog does not list the machine there, or for sale that way.")
 ZONE_REQUIRED = Code("zone-required", "Reserved capacity lies in one zone, which must be named.")
@@ -43,7 +43,7 @@ def scaling_can_work(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]
             if pool.spec.scale_on:
                 hint = "write nodes: {min: 1, max: 4}, or drop scale_on"
                 yield CONFLICT.error(at, "a pool of fixed size does not scale", hint, [nodes])
-        elif "autoscaling" not in cloud.lacks:
+        elif Feature.AUTOSCALING in cloud.supports:
             yield from _autoscaled(pool)
 
 
@@ -66,7 +66,7 @@ def _autoscaled(pool: PoolPlan) -> Iterator[Diagnostic]:
 
 
 def capacity_is_sold(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:
-    refused = {at for feature in cloud.lacks for at in FEATURES[feature](blueprint.spec)}
+    refused = {at for _, at in cloud.unsupported(blueprint.spec)}
     for pool in blueprint.pools.values():
         at, capacity, machine = pool.at("capacity"), pool.spec.capacity, pool.machine
         if sum((capacity.given("market"), bool(capacity.reservation), bool(capacity.block))) > 1:

@@ -6,11 +6,12 @@ from pathlib import PurePosixPath
 
 from gpuyard.diagnostics import CONFLICT, OVER_LIMIT, UNVERIFIED, Code, Diagnostic, listed
 from gpuyard.planning.blueprint import Blueprint, PoolPlan, ServePlan
-from gpuyard.planning.cloud import Cloud
 from gpuyard.planning.serving import MODEL_TOO_LARGE, describe, disk_needed, load_of, stages
-from gpuyard.planning.sizing import gpus, serving
-from gpuyard.planning.sizing.serving import Fit, Load
-from gpuyard.planning.sizing.shape import GatedModel, ModelError, NoSuchModel, NotAModel
+from gpuyard.provider.capabilities import Feature
+from gpuyard.provider.cloud import Cloud
+from gpuyard.sizing import gpus, serving
+from gpuyard.sizing.serving import Fit, Load
+from gpuyard.sizing.shape import GatedModel, ModelError, NoSuchModel, NotAModel
 
 UNKNOWN_MODEL = Code("unknown-model", "The model's config cannot be found, or cannot be sized.")
 GATED_MODEL = Code("gated-model", "Nodes need a token to download the model.")
@@ -51,7 +52,7 @@ def weights_are_reachable(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagno
         refused = isinstance(blueprint.context.models.get(pool.name), GatedModel)
         if (refused or (plan.shape and plan.shape.gated)) and "HF_TOKEN" not in pool.secrets:
             hint = "accept its terms on the hub, and name your token under secrets as HF_TOKEN"
-            if "secrets" in cloud.lacks:
+            if Feature.SECRETS not in cloud.supports:
                 hint = "download it to shared storage with `run --secret`, and name that folder"
             message = f"{plan.spec.model} is gated, and nodes have no HF_TOKEN"
             finding = GATED_MODEL.warning if plan.spec.command else GATED_MODEL.error

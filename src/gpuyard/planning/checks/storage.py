@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from gpuyard.diagnostics import BAD_VALUE, CONFLICT, MISSING_KEY, UNSUPPORTED, Code, Diagnostic
 from gpuyard.planning.blueprint import Blueprint, StoragePlan
-from gpuyard.planning.cloud import Cloud
+from gpuyard.provider.capabilities import Feature
+from gpuyard.provider.cloud import Cloud
 
 CROSS_ZONE = Code("cross-zone", "Nodes reach their storage in another zone, which is billed.")
 STORAGE_SIZE = Code("storage-size", "The service does not sell that size.")
@@ -29,6 +30,16 @@ def keys_fit_the_type(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic
             )
         if spec.type == "bucket" and not spec.url:
             yield MISSING_KEY.error(store.at("url"), f"{store.name} needs the bucket's url")
+
+
+def buckets_are_in_the_cloud(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:
+    scheme = cloud.bucket_scheme
+    for store in blueprint.storage.values():
+        for key, feature in (("url", Feature.BUCKETS), ("source", Feature.LUSTRE_SOURCE)):
+            url = getattr(store.spec, key)
+            if url and scheme and feature in cloud.supports and not url.startswith(scheme):
+                message = f"on {cloud.title} a bucket is {scheme}bucket/prefix"
+                yield UNSUPPORTED.error(store.at(key), message)
 
 
 def mounts_are_free(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuyard.diagnostics import BAD_VALUE, MISSING_KEY, UNSUPPORTED, Code, Diagnostic
 from gpuyard.planning.blueprint import Blueprint
-from gpuyard.planning.cloud import Cloud
+from gpuyard.provider.cloud import Cloud
 
 PERSONAL_KEY = Code(
     "personal-key", "A shared cluster's key is a path that differs for each person."

@@ -1,8 +1,8 @@
-"""AWS's stand-in: moto, mended where it differs from AWS in what gpuyard uses."""
+"""AWS's emulator: moto, patched where it differs from AWS in what gpuyard uses."""
 
 import os
 
-from gpuyard.sandbox import StandIn
+from gpuyard.sandbox import Emulator
 
 
 def _variables(url: str) -> dict[str, str]:
@@ -17,7 +17,7 @@ def _variables(url: str) -> dict[str, str]:
     }
 
 
-STAND_IN = StandIn(
+EMULATOR = Emulator(
     modules=("moto", "flask", "flask_cors"),
     variables=_variables,
     settings=lambda url: {"profile": None, "max_retries": 5},

@@ -8,7 +8,7 @@ from moto.core.responses import ActionResult
 from moto.elbv2 import models
 
 from gpuyard.sandbox.aws.groups import group_of
-from gpuyard.sandbox.aws.mend import Method, action, around, table
+from gpuyard.sandbox.aws.patch import Method, action, around, table
 
 # A spec's certificate is the user's own, like its secrets and buckets, so any is taken.
 models.register_certificate = lambda **_: None

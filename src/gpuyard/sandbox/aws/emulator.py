@@ -1,4 +1,4 @@
-"""moto's server, with the mends in this folder applied."""
+"""moto's server, with the patches in this folder applied."""
 
 import os
 import threading

@@ -8,7 +8,7 @@ from moto.core.exceptions import JsonRESTError
 from moto.fsx.models import FileSystem, FSxBackend
 from moto.fsx.responses import FSxResponse
 
-from gpuyard.sandbox.aws.mend import Method, action, around, table
+from gpuyard.sandbox.aws.patch import Method, action, around, table
 
 _REPOSITORY_KEYS = ("ImportPath", "ExportPath", "AutoImportPolicy", "ImportedFileChunkSize")
 

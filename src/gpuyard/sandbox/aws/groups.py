@@ -7,7 +7,7 @@ from moto.autoscaling.exceptions import ValidationError
 from moto.autoscaling.models import AutoScalingBackend, FakeAutoScalingGroup, FakeScalingPolicy
 from moto.autoscaling.responses import AutoScalingResponse
 
-from gpuyard.sandbox.aws.mend import Method, around
+from gpuyard.sandbox.aws.patch import Method, around
 
 
 @around(FakeAutoScalingGroup, "replace_autoscaling_group_instances")

@@ -7,7 +7,7 @@ from moto.core.utils import utcnow
 from moto.ec2.models.amis import Ami, AmiBackend
 from moto.ssm.models import Parameter, SimpleSystemManagerBackend
 
-from gpuyard.sandbox.aws.mend import Method, around
+from gpuyard.sandbox.aws.patch import Method, around
 
 PUBLISHERS = ("/aws/service/deeplearning/ami/", "/aws/service/canonical/ubuntu/")
 

@@ -12,7 +12,7 @@ from moto.ec2.responses import EC2Response
 from moto.ec2.utils import convert_tag_spec
 
 from gpuyard.sandbox.aws import placement
-from gpuyard.sandbox.aws.mend import Method, around
+from gpuyard.sandbox.aws.patch import Method, around
 
 
 @around(InstanceBackend, "run_instances")

@@ -12,7 +12,7 @@ from moto.ec2.models.instances import InstanceBackend
 from moto.ec2.responses import EC2Response
 from moto.servicequotas.models import ServiceQuotasBackend
 
-from gpuyard.sandbox.aws.mend import Method, action, around, table, tag_list
+from gpuyard.sandbox.aws.patch import Method, action, around, table, tag_list
 from gpuyard.sandbox.conditions import CONDITIONS
 
 

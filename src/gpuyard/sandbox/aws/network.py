@@ -5,7 +5,7 @@ from typing import Any
 from moto.ec2.models.nat_gateways import NatGateway, NatGatewayBackend
 from moto.ec2.models.subnets import Subnet, SubnetBackend
 
-from gpuyard.sandbox.aws.mend import Method, around
+from gpuyard.sandbox.aws.patch import Method, around
 
 # Without it the provider reads back neither address nor subnet, and replaces one that it imports.
 NatGateway.availability_mode = "zonal"

@@ -8,7 +8,7 @@ from moto.ec2 import utils
 from moto.ec2.exceptions import EC2ClientError
 from moto.ec2.responses import EC2Response
 
-from gpuyard.sandbox.aws.mend import action, table, tag_list
+from gpuyard.sandbox.aws.patch import action, table, tag_list
 
 utils.EC2_RESOURCE_TO_PREFIX["placement-group"] = "pg"
 utils.EC2_PREFIX_TO_RESOURCE["pg"] = "placement-group"

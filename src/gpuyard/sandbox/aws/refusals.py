@@ -6,7 +6,7 @@ from typing import Any
 from moto.core.responses import BaseResponse
 from moto.s3.responses import S3Response
 
-from gpuyard.sandbox.aws.mend import Method, around
+from gpuyard.sandbox.aws.patch import Method, around
 from gpuyard.sandbox.conditions import CONDITIONS
 
 _QUERY_SERVICES = ("autoscaling", "elbv2", "iam", "sts")

@@ -1,7 +1,6 @@
 """What is scheduled takes place, at the first call after its time."""
 
 import json
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,7 +11,8 @@ from moto.core.responses import BaseResponse
 from moto.ec2.models import ec2_backends
 from moto.scheduler.models import scheduler_backends
 
-from gpuyard.sandbox.aws.mend import Method, around
+from gpuyard import log
+from gpuyard.sandbox.aws.patch import Method, around
 from gpuyard.sandbox.conditions import CONDITIONS
 
 
@@ -85,7 +85,7 @@ def _invoke(backend: Any, schedule: Any) -> None:
     schedule.ran = expression
     call, arguments = schedule.target["Arn"], json.loads(schedule.target.get("Input", "{}"))
     account, region = backend.account_id, backend.region_name
-    with suppress(ServiceException, KeyError):  # the target is gone already
+    with log.ignoring(ServiceException, KeyError, why="the target is gone already"):
         if call.endswith(":aws-sdk:ec2:terminateInstances"):
             ec2_backends[account][region].terminate_instances(arguments["InstanceIds"])
         elif call.endswith(":aws-sdk:autoscaling:deleteAutoScalingGroup"):

@@ -6,7 +6,7 @@ from moto.core.types import Base64EncodedString
 from moto.ec2.models.launch_templates import LaunchTemplate, LaunchTemplateBackend
 from moto.ec2.utils import parse_user_data
 
-from gpuyard.sandbox.aws.mend import Method, around
+from gpuyard.sandbox.aws.patch import Method, around
 
 
 @around(LaunchTemplate, "create_version")

@@ -11,7 +11,7 @@ from moto.ec2.exceptions import EC2ClientError
 from moto.ec2.responses import EC2Response
 from moto.fsx.responses import FSxResponse
 
-from gpuyard.sandbox.aws.mend import Method, around
+from gpuyard.sandbox.aws.patch import Method, around
 
 
 def _gone_at_once(owner: type, name: str, error: type[Exception], code: str) -> None:

@@ -1,8 +1,8 @@
-"""Google Cloud's stand-in: an emulator of the parts that gpuyard uses."""
+"""Google Cloud's emulator: an emulator of the parts that gpuyard uses."""
 
 import os
 
-from gpuyard.sandbox import StandIn
+from gpuyard.sandbox import Emulator
 
 # The provider's name for each API, and Google's.
 ENDPOINTS = {
@@ -32,7 +32,7 @@ def _variables(url: str) -> dict[str, str]:
     }
 
 
-STAND_IN = StandIn(
+EMULATOR = Emulator(
     modules=("googleapiclient",),
     variables=_variables,
     settings=lambda url: {"poll_interval": "100ms", "batching": {"send_after": "0s"}},

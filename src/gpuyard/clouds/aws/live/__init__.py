@@ -1,0 +1,1 @@
+"""What calls AWS's API. Only this folder imports its SDK."""

@@ -1,0 +1,218 @@
+"""An AWS account, through boto3."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property, partial
+from typing import Any
+
+import boto3
+import botocore.session
+import jmespath  # type: ignore[import-untyped]
+from botocore.config import Config
+from botocore.configprovider import BOTOCORE_DEFAUT_SESSION_VARIABLES
+from botocore.exceptions import BotoCoreError, ClientError
+
+from gpuyard import log
+from gpuyard.clouds.aws import errors
+from gpuyard.clouds.aws.live import activity, attachments, inventory, preflight, reservations
+from gpuyard.clouds.aws.live.bucket import S3Bucket
+from gpuyard.clouds.aws.live.kinds import Kind
+from gpuyard.clouds.aws.plan import images
+from gpuyard.diagnostics import Diagnostic
+from gpuyard.errors import CloudError, Denied
+from gpuyard.graph import Graph
+from gpuyard.planning.blueprint import ID_TAG, NODE_TAG, POOL_TAG, Blueprint, PoolPlan
+from gpuyard.planning.outputs import Outputs, PoolOutputs
+from gpuyard.provider.account import (
+    Account,
+    Buckets,
+    FutureCapacity,
+    Groups,
+    Node,
+    NodeState,
+    Role,
+    Target,
+    in_order,
+)
+from gpuyard.provider.errors import advice
+from gpuyard.provider.inventory import CloudResource, Search
+
+_PROTECTED_AT_ONCE = 50
+_DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
+_ABSENT = re.compile(r"NotFound|NoSuchEntity|InvalidPlacementGroup\.Unknown|name not found")
+
+
+class AwsAccount(Account, Groups, Buckets, FutureCapacity):
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._clients: dict[str, Any] = {}
+
+    @cached_property
+    def _session(self) -> Any:
+        if not self.target.emulator:
+            return boto3.Session(profile_name=self.target.account, region_name=self.target.region)
+        # Cut every setting off from the environment and from the user's files.
+        defaults = {
+            name: (None, None, None if name.endswith("_file") else default, convert)
+            for name, (_, _, default, convert) in BOTOCORE_DEFAUT_SESSION_VARIABLES.items()
+        }
+        defaults["config_file"] = defaults["credentials_file"] = (None, None, "", None)
+        core = botocore.session.Session(session_vars=defaults)
+        return boto3.Session(
+            "sandbox", "sandbox", region_name=self.target.region, botocore_session=core
+        )
+
+    def client(self, service: str) -> Any:
+        if service not in self._clients:
+            config = Config(retries={"mode": "standard", "max_attempts": 8}, connect_timeout=10)
+            if self.target.emulator:
+                config = config.merge(Config(proxies={}))
+            client = self._session.client(service, endpoint_url=self.target.emulator, config=config)
+            client.meta.events.register("before-call", _log_call)
+            client.meta.events.register("after-call", _log_failure)
+            self._clients[service] = client
+        return self._clients[service]
+
+    def items(self, service: str, call: str, path: str, **arguments: Any) -> list[Any]:
+        """What the JMESPath `path` selects, from every page of a listing."""
+        client = self.client(service)
+        # EC2 pages instances only when asked to, and may time out otherwise.
+        if call == "describe_instances" and "InstanceIds" not in arguments:
+            arguments["PaginationConfig"] = {"PageSize": 1000}
+        if client.can_paginate(call):
+            found = client.get_paginator(call).paginate(**arguments).search(path)
+            return [item for item in found if item is not None]
+        return list(jmespath.search(path, getattr(client, call)(**arguments)) or ())
+
+    def ask(self, service: str, call: str, path: str, **arguments: Any) -> list[Any]:
+        """`items`, for callers that know nothing of the SDK's errors."""
+        with _calling(call.replace("_", " ")):
+            return self.items(service, call, path, **arguments)
+
+    def identity(self) -> str:
+        with _calling("identify the account"):
+            return str(self.client("sts").get_caller_identity()["Account"])
+
+    def bucket(self, name: str) -> S3Bucket:
+        return S3Bucket(name, self.target, self.client)
+
+    def pin_image(self, name: str) -> str | None:
+        if not images.is_parameter(name):
+            return None
+        with _calling(f"look up the image {name}"):
+            return str(self.client("ssm").get_parameter(Name=name)["Parameter"]["Value"])
+
+    def provider_settings(self) -> Mapping[str, int]:
+        """With its usual 25, the provider would retry a launch with no capacity for 50 minutes."""
+        return {"max_retries": 10}
+
+    def preflight(self, blueprint: Blueprint) -> list[Diagnostic]:
+        return list(preflight.findings(blueprint, self.ask, emulated=bool(self.target.emulator)))
+
+    def begins(self, pool: PoolPlan) -> datetime | None:
+        with log.ignoring(CloudError, why="the preflight asks again, and reports it"):
+            return reservations.begins(self.ask, pool)
+        return None
+
+    def nodes(self, cluster_id: str) -> list[Node]:
+        filters = [{"Name": f"tag:{ID_TAG}", "Values": [cluster_id]}, inventory.NOT_TERMINATED]
+        with _calling("list the nodes"):
+            found = self.items(
+                "ec2", "describe_instances", "Reservations[].Instances[]", Filters=filters
+            )
+        return in_order(map(_node, found))
+
+    def group_size(self, pool: PoolOutputs) -> int:
+        with _calling(f"read the group {pool.group}"):
+            found = self.client("autoscaling").describe_auto_scaling_groups(
+                AutoScalingGroupNames=[pool.group]
+            )
+        return next((group["DesiredCapacity"] for group in found["AutoScalingGroups"]), pool.min)
+
+    def resize(self, pool: PoolOutputs, count: int) -> None:
+        with _calling(f"resize the group {pool.group}"):
+            self.client("autoscaling").set_desired_capacity(
+                AutoScalingGroupName=pool.group, DesiredCapacity=count
+            )
+
+    def protect(self, pool: PoolOutputs, busy: Sequence[str], freed: Sequence[str]) -> None:
+        with _calling(f"set scale-in protection in {pool.group}"):
+            for ids, protected in ((busy, True), (freed, False)):
+                for start in range(0, len(ids), _PROTECTED_AT_ONCE):
+                    self.client("autoscaling").set_instance_protection(
+                        AutoScalingGroupName=pool.group,
+                        InstanceIds=list(ids[start : start + _PROTECTED_AT_ONCE]),
+                        ProtectedFromScaleIn=protected,
+                    )
+
+    def replace(self, pool: PoolOutputs, node: Node) -> None:
+        with _calling(f"replace {node.name}"):
+            self.client("autoscaling").terminate_instance_in_auto_scaling_group(
+                InstanceId=node.id, ShouldDecrementDesiredCapacity=False
+            )
+
+    def launch_failure(self, outputs: Outputs, pool: str | None, since: float) -> str | None:
+        if not (found := outputs.pools.get(pool or "")) or not found.group:
+            return None
+        with _calling(f"read the activity of {found.group}"):
+            zones = len(found.zones)
+            return activity.failure(self.client("autoscaling"), found.group, zones, since)
+
+    def searches(self, cluster_id: str | None) -> dict[str, Search]:
+        def search(kind: Kind) -> list[CloudResource]:
+            with _calling(f"list each {kind.name}"):
+                return list(kind.find(self, cluster_id))
+
+        return {kind.name: partial(search, kind) for kind in inventory.KINDS}
+
+    def remove(self, resource: CloudResource) -> None:
+        [kind] = (kind for kind in inventory.KINDS if kind.name == resource.kind)
+        with _calling(f"delete the {resource}"):
+            try:
+                kind.remove(self, resource)
+            except ClientError as error:
+                if not _ABSENT.search(str(error)):
+                    raise
+
+    def attachments(self, graph: Graph, ids: Mapping[str, str]) -> dict[str, str]:
+        with _calling("list routes and rules"):
+            return attachments.find(self, graph, ids)
+
+
+@contextmanager
+def _calling(purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except (BotoCoreError, ClientError) as error:
+        hint = advice(errors.KNOWN, str(error))
+        denied = isinstance(error, ClientError) and error.response["Error"].get("Code") in _DENIED
+        raise (Denied if denied else CloudError)(f"could not {purpose}: {error}", hint) from error
+
+
+def _log_call(model: Any, **_: Any) -> None:
+    log.debug(f"aws: {model.service_model.service_name} {model.name}")
+
+
+def _log_failure(model: Any, parsed: Any, **_: Any) -> None:
+    if code := parsed.get("Error", {}).get("Code"):
+        log.debug(f"aws: {model.service_model.service_name} {model.name} answered {code}")
+
+
+def _node(instance: dict[str, Any]) -> Node:
+    tags = {tag["Key"]: tag["Value"] for tag in instance.get("Tags", [])}
+    id, pool, state = instance["InstanceId"], tags.get(POOL_TAG), instance["State"]["Name"]
+    template = [tags.get(f"aws:ec2launchtemplate:{key}") for key in ("id", "version")]
+    return Node(
+        id=id,
+        name=tags.get(NODE_TAG) or f"{pool}-{id[-8:]}",
+        pool=pool,
+        state=NodeState.STOPPING if state == "shutting-down" else NodeState(state),
+        machine=instance["InstanceType"],
+        zone=instance["Placement"].get("AvailabilityZone"),
+        private_ip=instance.get("PrivateIpAddress"),
+        public_ip=instance.get("PublicIpAddress"),
+        revision=":".join(map(str, template)) if all(template) else None,
+        role=Role.of(pool),
+    )

@@ -1,0 +1,40 @@
+"""What only the account can tell, asked before anything is created."""
+
+from collections.abc import Iterator
+
+from gpuyard.clouds.aws.live import quotas, reservations
+from gpuyard.clouds.aws.live.usage import Ask, Usage
+from gpuyard.clouds.aws.plan.network import is_zone_id
+from gpuyard.diagnostics import Diagnostic
+from gpuyard.planning.blueprint import Blueprint
+from gpuyard.planning.quotas import attempt, consumers, unsold
+
+
+def findings(blueprint: Blueprint, ask: Ask, emulated: bool) -> Iterator[Diagnostic]:
+    """An `emulated` account knows no new machine and no real reservation."""
+    usage = Usage(ask, blueprint)
+    yield from attempt("what the zones offer", _offerings(blueprint, usage, emulated))
+    yield from attempt("the vCPU quotas", quotas.vcpus(blueprint, usage))
+    yield from attempt("the quotas of VPCs and addresses", quotas.network(blueprint, usage))
+    for pool in blueprint.pools.values():
+        if (id := pool.spec.capacity.reserved) and pool.nodes.max:
+            found = reservations.findings(blueprint, pool, usage, emulated)
+            yield from attempt(id, found, pool.at("capacity"))
+
+
+def _offerings(blueprint: Blueprint, usage: Usage, emulated: bool) -> Iterator[Diagnostic]:
+    for consumer in consumers(blueprint):
+        # Reserved capacity is its own proof, and need not be on general offer.
+        if not consumer.zones or consumer.capacity in ("block", "reservation"):
+            continue
+        if emulated and not consumer.machine.known:
+            continue
+        selling = usage.ask(
+            "ec2",
+            "describe_instance_type_offerings",
+            "InstanceTypeOfferings[].Location",
+            LocationType="availability-zone" + ("-id" if is_zone_id(consumer.zones[0]) else ""),
+            Filters=[{"Name": "instance-type", "Values": [consumer.machine.name]}],
+        )
+        if not set(consumer.zones) <= set(selling):
+            yield from unsold(consumer, sorted(selling), usage.runs(consumer))

@@ -1,0 +1,132 @@
+"""EC2's quotas of vCPUs, VPCs and Elastic IPs."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpuyard.clouds.aws.catalog import CATALOG
+from gpuyard.clouds.aws.live import reservations
+from gpuyard.clouds.aws.live.kinds import Item, tags_of
+from gpuyard.clouds.aws.live.usage import Usage
+from gpuyard.diagnostics import Diagnostic
+from gpuyard.planning.blueprint import POOL_TAG, Blueprint
+from gpuyard.planning.quotas import NOT_CHECKED, Need, Quota, consumers, shortfall
+
+
+class Limit(NamedTuple):
+    service: str
+    code: str
+    title: str
+    unit: str = "vCPUs"
+
+
+VPCS = Limit("vpc", "L-F678F1CE", "VPCs per Region", "VPC")
+ADDRESSES = Limit("ec2", "L-0263D0A3", "EC2-VPC Elastic IPs", "Elastic IP")
+# The letters before a type's generation; their title; the codes for on demand and for spot.
+_FAMILIES = (
+    ("p", "P", "L-417A185B", "L-7212CCBC"),
+    ("g|gr|vt", "G and VT", "L-DB2E81BA", "L-3819A6DF"),
+    ("[acdhimrtz]|im|is", "Standard", "L-1216C47A", "L-34B43A08"),
+)
+
+
+def limit_of(machine: str, spot: bool = False) -> Limit | None:
+    for letters, title, on_demand, on_spot in _FAMILIES:
+        if re.match(f"({letters})[0-9]", machine):
+            if spot:
+                return Limit("ec2", on_spot, f"All {title} Spot Instance Requests")
+            return Limit("ec2", on_demand, f"Running On-Demand {title} instances")
+    return None
+
+
+def vcpus(blueprint: Blueprint, usage: Usage) -> Iterator[Diagnostic]:
+    needs: dict[Limit, list[Need]] = defaultdict(list)
+    for consumer in consumers(blueprint):
+        # A reservation has taken its quota already, and a block takes none.
+        if consumer.capacity in ("block", "reservation"):
+            continue
+        limit = limit_of(consumer.machine.name, consumer.capacity == "spot")
+        if limit and consumer.machine.vcpus:
+            needs[limit].append(consumer.needs(consumer.machine.vcpus))
+        else:
+            yield NOT_CHECKED.warning(
+                consumer.at, f"did not check the quota of {consumer.machine.name}"
+            )
+    if not needs:
+        return
+    used, own = _running(blueprint, usage)
+    used += _held(blueprint, usage)
+    for limit, wanted in needs.items():
+        yield from _compare(usage, limit, wanted, used[limit], own[limit])
+
+
+def _running(blueprint: Blueprint, usage: Usage) -> tuple[Counter[object], Counter[object]]:
+    """vCPUs by their limit: of all instances, and of those that the cluster's needs include."""
+    reserved = {name for name, pool in blueprint.pools.items() if pool.spec.capacity.reserved}
+    used: Counter[object] = Counter()
+    own: Counter[object] = Counter()
+    for instance in usage.instances:
+        if (market := instance.get("InstanceLifecycle")) == "capacity-block":
+            continue
+        limit, size = limit_of(instance["InstanceType"], market == "spot"), _size(instance)
+        used[limit] += size
+        if usage.owns(instance) and tags_of(instance).get(POOL_TAG) not in reserved:
+            own[limit] += size
+    return used, own
+
+
+def _held(blueprint: Blueprint, usage: Usage) -> Counter[object]:
+    """The empty places of reservations count too, but for those that our nodes would fill."""
+    ours = {
+        consumer.machine.name
+        for consumer in consumers(blueprint)
+        if consumer.capacity == "on-demand"
+    }
+    active = [{"Name": "state", "Values": ["active"]}]
+    call, held = "describe_capacity_reservations", Counter[object]()
+    for one in usage.ask("ec2", call, "CapacityReservations", Filters=active):
+        fills = one.get("InstanceMatchCriteria") == "open" and one["InstanceType"] in ours
+        shared = one["OwnerId"] != blueprint.record.identity
+        if not (fills or shared or reservations.is_block(one)):
+            held[limit_of(one["InstanceType"])] += one["AvailableInstanceCount"] * _size(one)
+    return held
+
+
+def _size(item: Item) -> int:
+    if machine := CATALOG.find(item["InstanceType"]):
+        return machine.vcpus
+    cpu = item.get("CpuOptions", {})
+    return int(cpu.get("CoreCount", 0) * cpu.get("ThreadsPerCore", 1))
+
+
+def network(blueprint: Blueprint, usage: Usage) -> Iterator[Diagnostic]:
+    if blueprint.spec.network.id:
+        return
+    listings = {VPCS: ("describe_vpcs", "Vpcs")}
+    if blueprint.access.needs_nat:
+        listings[ADDRESSES] = ("describe_addresses", "Addresses")
+    for limit, listing in listings.items():
+        # Addresses that the account brought, or that a service manages, are outside the quota.
+        found = [
+            one
+            for one in usage.ask("ec2", *listing)
+            if one.get("PublicIpv4Pool", "amazon") == "amazon"
+            and not one.get("ServiceManaged")
+            and one.get("OwnerId", blueprint.record.identity) == blueprint.record.identity
+        ]
+        own = sum(map(usage.owns, found))
+        yield from _compare(usage, limit, [Need(("network",), 1, 1)], len(found), own)
+
+
+def _compare(
+    usage: Usage, limit: Limit, needs: Sequence[Need], used: int, own: int
+) -> Iterator[Diagnostic]:
+    which = {"ServiceCode": limit.service, "QuotaCode": limit.code}
+    [value] = usage.ask("service-quotas", "get_service_quota", "[Quota.Value]", **which)
+    command = (
+        f"aws service-quotas request-service-quota-increase --region {usage.blueprint.spec.region} "
+        f"--service-code {limit.service} --quota-code {limit.code} --desired-value"
+    )
+    quota = Quota(f'"{limit.title}" ({limit.code})', limit.unit, int(value), used, own)
+    return shortfall(quota, needs, lambda amount: f"{command} {amount}")

@@ -1,0 +1,34 @@
+"""What an account uses now, read once for all of a preflight's checks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpuyard.clouds.aws.live.kinds import Item, tags_of
+from gpuyard.planning.blueprint import ID_TAG, POOL_TAG, Blueprint
+from gpuyard.planning.quotas import QuotaConsumer
+
+Ask = Callable[..., list[Any]]
+"""`AwsAccount.ask`."""
+
+
+@dataclass
+class Usage:
+    ask: Ask
+    blueprint: Blueprint
+
+    @cached_property
+    def instances(self) -> list[Item]:
+        """Stopped ones count against no quota."""
+        alive = [{"Name": "instance-state-name", "Values": ["pending", "running"]}]
+        path = "Reservations[].Instances[]"
+        return self.ask("ec2", "describe_instances", path, Filters=alive)
+
+    def owns(self, item: Item) -> bool:
+        return tags_of(item).get(ID_TAG) == self.blueprint.id
+
+    def runs(self, consumer: QuotaConsumer) -> bool:
+        wanted = consumer.pool and consumer.pool.name, consumer.machine.name
+        own = filter(self.owns, self.instances)
+        return any((tags_of(one).get(POOL_TAG), one["InstanceType"]) == wanted for one in own)

@@ -1,0 +1,60 @@
+"""A line for everything that AWS charges by the hour or the month."""
+
+from collections.abc import Iterator
+
+from gpuyard.catalog import Price
+from gpuyard.clouds.aws.catalog import CATALOG
+from gpuyard.clouds.aws.plan.compute import DEFAULT_DISK, JUMPHOST_DISK
+from gpuyard.clouds.aws.plan.network import balancer_subnets
+from gpuyard.clouds.aws.plan.storage import lustre_size, lustre_throughput
+from gpuyard.planning.bill import Charge, Pricing
+from gpuyard.planning.blueprint import Counts, JumphostPlan, PoolPlan, StoragePlan
+
+
+class AwsPricing(Pricing):
+    def node_disk(self, pool: PoolPlan) -> Charge:
+        return self._disk(pool.spec.disk.size, pool.spec.disk.type or DEFAULT_DISK)
+
+    def jumphost_disk(self, jumphost: JumphostPlan) -> Charge:
+        return self._disk(JUMPHOST_DISK, DEFAULT_DISK)
+
+    def public_address(self) -> Charge:
+        return Charge("public address", "address", self._price("ipv4"))
+
+    def network(self) -> Iterator[Charge]:
+        if self.blueprint.access.needs_nat:
+            price = self._price("nat", note="plus $0.045 for each GB through it")
+            yield Charge("NAT gateway", "nat", price)
+            yield Charge("NAT gateway: public address", "address", self._price("ipv4"))
+
+    def pool_services(self, pool: PoolPlan) -> Iterator[Charge]:
+        if pool.serve and pool.balanced:
+            price = self._price("alb", note="plus $0.008 for each capacity unit in use")
+            yield Charge("load balancer", "balancer", price)
+            if pool.serve.spec.public:
+                own = set(self.blueprint.spec.network.public_subnets)
+                zones = Counts.fixed(len(own or balancer_subnets(self.blueprint, pool)))
+                yield Charge("balancer's public address", "address", self._price("ipv4"), zones)
+        if pool.scale_on:
+            yield Charge("scaling alarm", "metric", self._price("alarm"), Counts.fixed(2))
+        if pool.scale_on and pool.scale_on.gpu:
+            yield Charge("GPU load metric", "metric", self._price("metric"))
+            yield Charge("GPU load reports", "metric", self._price("metric-calls"), pool.nodes)
+
+    def file_system(self, store: StoragePlan) -> Charge:
+        if store.spec.type == "lustre":
+            size, throughput = lustre_size(store.spec), lustre_throughput(store.spec)
+            tier = f"persistent, {throughput} MB/s/TiB" if throughput else "scratch"
+            price = self._price(f"lustre-{throughput or 'scratch'}", size)
+            return Charge(f"{size} GiB Lustre ({tier})", "storage", price)
+        if stored := store.spec.size:
+            note = "if that much is stored; reads and writes are billed too"
+            return Charge(f"{stored} GiB EFS", "storage", self._price("efs", stored, note))
+        unknown = Price(None, "billed by what is stored; give a size for an estimate")
+        return Charge("EFS", "storage", unknown)
+
+    def _disk(self, size: int, kind: str) -> Charge:
+        return Charge(f"{size} GiB {kind}", "disk", self._price(kind, size))
+
+    def _price(self, service: str, amount: float = 1, note: str = "") -> Price:
+        return CATALOG.service(service, self.region, amount, note)

@@ -1,0 +1,279 @@
+"""The jump host, and pools: a launch template, and a group or named instances made from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuyard.clouds.aws.plan import balancer, fabric, images, roles
+from gpuyard.clouds.aws.plan.firewall import Firewall
+from gpuyard.clouds.aws.plan.network import Network
+from gpuyard.clouds.aws.plan.storage import Stores
+from gpuyard.clouds.aws.plan.tags import named
+from gpuyard.graph import Base64, Graph, Resource, Text, Value, join
+from gpuyard.node.boot import Boot
+from gpuyard.node.userdata import jumphost_user_data, user_data
+from gpuyard.planning.blueprint import NODE_TAG, Blueprint, PoolPlan
+from gpuyard.planning.boot import boot_of
+from gpuyard.provider.names import JUMPHOST
+
+DEFAULT_DISK = "gp3"
+JUMPHOST_DISK = 20
+WARM_UP_SECONDS = 600
+_MARKETS = {"spot": "spot", "block": "capacity-block"}
+
+
+def boot(blueprint: Blueprint, pool: PoolPlan, sources: Mapping[str, Text] | None = None) -> Boot:
+    facts = {"REGION": blueprint.spec.region}
+    if pool.autoscaled:
+        facts["GROUP"] = group_name(blueprint, pool)
+    return boot_of(blueprint, pool, "gpuyard.clouds.aws", facts, sources)
+
+
+def group_name(blueprint: Blueprint, pool: PoolPlan) -> str:
+    """The name changes with all that running nodes hold on to, and so the group is replaced.
+
+    Changed in place, its old nodes would keep the old subnet or placement group from being deleted.
+    """
+    network = blueprint.spec.network
+    place = [network.id or network.cidr, pool.zones, blueprint.access.public_nodes]
+    own_subnets = network.subnets, network.public_subnets
+    held = [*place, own_subnets, pool.fabric, _needs_placement_group(pool)]
+    held += ["balanced"] if pool.balanced else []
+    return blueprint.name(pool.name, limit=128, varies_with=held)
+
+
+def _needs_placement_group(pool: PoolPlan) -> bool:
+    """A block allows none, and a reservation only the one that it was made in."""
+    return bool(pool.fabric) and not pool.spec.capacity.reserved
+
+
+@dataclass
+class PoolBuilder:
+    graph: Graph
+    blueprint: Blueprint
+    network: Network
+    firewall: Firewall
+    stores: Stores
+    key: Text | None
+    pool: PoolPlan
+
+    def build(self) -> dict[str, Value]:
+        """Add the pool, and give its part of the outputs."""
+        self.profile = roles.instance_profile(self.graph, self.blueprint, self.pool)
+        self.placement = self._placement()
+        self.groups = [self.firewall.nodes]
+        if self.pool.fabric and self.firewall.fabric:
+            self.groups.append(self.firewall.fabric)
+        rules = [rule for group in self.groups for rule in group.rules]
+        self.before_boot = [*self.network.way_out, *rules, *self.stores.ready]
+        subnets = self.network.for_nodes(self.pool)
+        return self._static(subnets) if self.pool.static else self._managed(subnets)
+
+    def _placement(self) -> Text | None:
+        if not _needs_placement_group(self.pool):
+            return self.pool.spec.capacity.placement_group
+        name = self.blueprint.name(self.pool.name)
+        return self.graph.add(
+            "aws_placement_group", self.pool.label, name=name, strategy="cluster"
+        )["name"]
+
+    def _template(self, label: str, subnet: Text | None, tags: Mapping[str, Value]) -> Resource:
+        """`tags` are for each type of resource that a launch creates."""
+        graph, pool, capacity = self.graph, self.pool, self.pool.spec.capacity
+        reservation = capacity.reserved
+        disk: Value = {
+            "volume_size": pool.spec.disk.size,
+            "volume_type": pool.spec.disk.type or DEFAULT_DISK,
+            "encrypted": "true",
+            "delete_on_termination": "true",
+        }
+        return graph.add(
+            "aws_launch_template",
+            label,
+            # A new name makes a new template, which takes the image that would else be ignored.
+            name=self.blueprint.name(pool.name, limit=128, varies_with=[label, pool.image.name]),
+            image_id=images.ami(graph, pool.image),
+            ignore_changes=["image_id"] if images.floats(pool.image) else [],
+            instance_type=pool.machine.name,
+            key_name=self.key,
+            iam_instance_profile={"name": self.profile["name"]},
+            user_data=Base64(user_data(boot(self.blueprint, pool, self.stores.sources))),
+            # Two hops, so that containers on a bridge can use the node's role.
+            metadata_options={
+                "http_endpoint": "enabled",
+                "http_tokens": "required",
+                "http_put_response_hop_limit": 2,
+            },
+            block_device_mappings=[
+                {"device_name": images.root_device(graph, pool.image), "ebs": disk}
+            ],
+            network_interfaces=[self._interface(one, subnet) for one in fabric.interfaces(pool)],
+            placement={"group_name": self.placement} if self.placement else None,
+            instance_market_options=(
+                {"market_type": _MARKETS[capacity.kind]} if capacity.kind in _MARKETS else None
+            ),
+            capacity_reservation_specification=(
+                {"capacity_reservation_target": {"capacity_reservation_id": reservation}}
+                if reservation
+                else None
+            ),
+            tag_specifications=[{"resource_type": kind, "tags": tags[kind]} for kind in tags],
+            update_default_version=True,
+        )
+
+    def _interface(self, interface: fabric.Interface, subnet: Text | None) -> Value:
+        """Once a template has interfaces, AWS takes security groups only on those."""
+        spec = self.blueprint.spec
+        # With several interfaces AWS gives no public address, and refuses the very setting.
+        alone = len(fabric.interfaces(self.pool)) == 1
+        return {
+            "network_card_index": interface.card,
+            "device_index": interface.device,
+            "interface_type": interface.type,
+            "subnet_id": subnet,
+            "security_groups": [
+                *(group.id for group in self.groups),
+                *spec.network.security_groups,
+            ],
+            "associate_public_ip_address": str(self.blueprint.access.public_nodes).lower()
+            if alone
+            else None,
+            "delete_on_termination": "true",
+        }
+
+    def _managed(self, subnets: Mapping[str, Text]) -> dict[str, Value]:
+        pool, ids = self.pool, list(subnets.values())
+        tags = named(self.blueprint, pool.name, self.blueprint.tags(pool))
+        launched = dict.fromkeys(("instance", "volume", "network-interface"), tags)
+        template = self._template(pool.label, ids[0] if len(ids) == 1 else None, launched)
+        front = None
+        if pool.balanced:
+            front = balancer.build(self.graph, self.blueprint, self.network, self.firewall, pool)
+            self.before_boot += front.ready
+        group = self.graph.add(
+            "aws_autoscaling_group",
+            pool.label,
+            name=group_name(self.blueprint, pool),
+            min_size=pool.nodes.min,
+            max_size=pool.nodes.max,
+            desired_capacity=pool.nodes.start,
+            ignore_changes=["desired_capacity"] if pool.autoscaled else [],
+            vpc_zone_identifier=ids,
+            launch_template={"id": template["id"], "version": template["latest_version"]},
+            health_check_type="EC2",
+            health_check_grace_period=WARM_UP_SECONDS,
+            default_instance_warmup=WARM_UP_SECONDS,
+            # Rebalancing ends healthy nodes in the middle of a job.
+            suspended_processes=["AZRebalance"],
+            # gpuyard waits for nodes itself: the provider would mark a short group for replacement.
+            wait_for_capacity_timeout="0",
+            tag=[{"key": key, "value": tags[key], "propagate_at_launch": True} for key in tags],
+            depends_on=self.before_boot,
+            # A whole-host machine can take more than the usual ten minutes to end.
+            long_timeouts=["delete"],
+        )
+        group.attributes |= front.group_settings if front else {}
+        if pool.scale_on:
+            self._scaling(group, front.request_metric if front else None)
+        return {
+            "group": group["name"],
+            "link": group["arn"],
+            "revision": _revision(template),
+            "balancer": front.address if front else None,
+        }
+
+    def _scaling(self, group: Resource, requests: Value) -> None:
+        target = self.pool.scale_on
+        assert target
+        gpu_load: Value = {
+            "namespace": roles.METRIC_NAMESPACE,
+            "metric_name": "GPUUtilization",
+            "statistic": "Average",
+            "metric_dimension": [{"name": "AutoScalingGroupName", "value": group["name"]}],
+        }
+        cpu_load: Value = {"predefined_metric_type": "ASGAverageCPUUtilization"}
+        self.graph.add(
+            "aws_autoscaling_policy",
+            self.pool.label,
+            name="load",
+            autoscaling_group_name=group["name"],
+            policy_type="TargetTrackingScaling",
+            target_tracking_configuration={
+                "target_value": target.gpu or target.cpu or target.requests,
+                "customized_metric_specification": gpu_load if target.gpu else None,
+                "predefined_metric_specification": cpu_load
+                if target.cpu
+                else requests
+                if target.requests
+                else None,
+            },
+        )
+
+    def _static(self, subnets: Mapping[str, Text]) -> dict[str, Value]:
+        """An instance cannot name a subnet beside a template's interfaces, so each has a template.
+
+        The user's tags stay out of the templates, where a change would replace the machines.
+        """
+        pool = self.pool
+        tags = {"network-interface": self.blueprint.own_tags(pool)}
+        templates = [self._template(f"{pool.label}_{key}", subnets[key], tags) for key in subnets]
+        turns = range(pool.nodes.max)
+        return {
+            "nodes": [self._instance(index, templates[index % len(templates)]) for index in turns]
+        }
+
+    def _instance(self, index: int, template: Resource) -> Value:
+        name = f"{self.pool.name}-{index}"
+        tags = named(self.blueprint, name, self.blueprint.tags(self.pool) | {NODE_TAG: name})
+        instance = self.graph.add(
+            "aws_instance",
+            f"{self.pool.label}_{index}",
+            launch_template={"id": template["id"], "version": template["latest_version"]},
+            tags=tags,
+            volume_tags=tags,
+            # The provider reads back the template's user data, and would plan to remove it.
+            ignore_changes=["user_data"],
+            long_timeouts=["create", "delete"],
+            depends_on=self.before_boot,
+        )
+        return _host(name, instance)
+
+
+def jumphost(
+    graph: Graph, blueprint: Blueprint, network: Network, firewall: Firewall, key: Text | None
+) -> dict[str, Value] | None:
+    if not (plan := blueprint.jumphost) or not firewall.jumphost:
+        return None
+    own = named(blueprint, JUMPHOST, blueprint.tags() | {NODE_TAG: JUMPHOST})
+    instance = graph.add(
+        "aws_instance",
+        JUMPHOST,
+        ami=images.ami(graph, plan.image),
+        # An import reads the disk's tags into this block, and the next apply would strip them.
+        ignore_changes=["root_block_device", *(["ami"] if images.floats(plan.image) else [])],
+        instance_type=plan.machine.name,
+        subnet_id=network.for_jumphost(),
+        associate_public_ip_address=True,
+        vpc_security_group_ids=[firewall.jumphost.id],
+        key_name=key,
+        user_data=jumphost_user_data(blueprint.spec.access.user, blueprint.public_keys),
+        user_data_replace_on_change=True,
+        metadata_options={"http_endpoint": "enabled", "http_tokens": "required"},
+        root_block_device={
+            "encrypted": True,
+            "volume_type": DEFAULT_DISK,
+            "volume_size": JUMPHOST_DISK,
+            "delete_on_termination": True,
+        },
+        tags=own,
+        volume_tags=own,
+        depends_on=network.way_in,
+    )
+    return _host(JUMPHOST, instance)
+
+
+def _host(name: str, instance: Resource) -> dict[str, Value]:
+    return {"name": name, **{key: instance[key] for key in ("id", "private_ip", "public_ip")}}
+
+
+def _revision(template: Resource) -> Text:
+    return join(template["id"], ":", template["latest_version"])

@@ -1,0 +1,92 @@
+"""What AWS does by the clock: start a pool when its block begins, and end nodes at the deadline."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from gpuyard.clouds.aws.plan import roles
+from gpuyard.graph import Graph, Json, Resource, Value
+from gpuyard.planning.blueprint import ID_TAG, Blueprint, Counts, PoolPlan
+
+GRACE = timedelta(minutes=5)
+"""For a group to empty itself, before it is deleted with the nodes that a job protects."""
+
+
+def build(graph: Graph, blueprint: Blueprint) -> None:
+    record, ender = blueprint.record, _Ender(graph, blueprint)
+    for pool in blueprint.pools.values():
+        if not pool.static:
+            group = graph.resources[f"aws_autoscaling_group.{pool.label}"]
+            if start := record.starts.get(pool.name):
+                group.attributes |= _sizes(Counts.fixed(0))
+                _resize(graph, group, "start", start, pool.nodes)
+            if record.deadline:
+                _resize(graph, group, "deadline", record.deadline, Counts.fixed(0))
+        if record.deadline:
+            ender.end(pool, datetime.fromisoformat(record.deadline))
+
+
+def _sizes(counts: Counts) -> dict[str, Value]:
+    return {"min_size": counts.min, "max_size": counts.max, "desired_capacity": counts.start}
+
+
+def _resize(graph: Graph, group: Resource, name: str, time: str, counts: Counts) -> None:
+    """AWS forgets such an action once it has run, and by then the graph has it no longer."""
+    which = {"autoscaling_group_name": group["name"], "scheduled_action_name": name}
+    attributes = {**which, "start_time": time, **_sizes(counts)}
+    graph.put("aws_autoscaling_schedule", f"{group.name}_{name}", attributes)
+
+
+class _Ender:
+    """EventBridge Scheduler makes the calls that no scheduled action of a group can."""
+
+    def __init__(self, graph: Graph, blueprint: Blueprint) -> None:
+        self.graph = graph
+        self.blueprint = blueprint
+
+    def end(self, pool: PoolPlan, deadline: datetime) -> None:
+        partition = roles.partition(self.blueprint.spec.region)
+        time = deadline if pool.static else deadline + GRACE
+        for part, call, arguments in self._calls(pool):
+            role, policy = self._role
+            self.graph.add(
+                "aws_scheduler_schedule",
+                f"{pool.label}_{part}",
+                name=self.blueprint.name(pool.name, part, limit=64),
+                schedule_expression=f"at({time:%Y-%m-%dT%H:%M:%S})",
+                schedule_expression_timezone="UTC",
+                flexible_time_window={"mode": "OFF"},
+                target={
+                    "arn": f"arn:{partition}:scheduler:::aws-sdk:{call}",
+                    "role_arn": role["arn"],
+                    "input": Json(arguments),
+                },
+                depends_on=[policy],
+            )
+
+    def _calls(self, pool: PoolPlan) -> Iterator[tuple[str, str, Value]]:
+        """One for each static node, since one id that is gone would fail a call for several."""
+        if pool.static:
+            for index in range(pool.nodes.max):
+                node = self.graph.resources[f"aws_instance.{pool.label}_{index}"]
+                yield str(index), "ec2:terminateInstances", {"InstanceIds": [node["id"]]}
+        elif pool.autoscaled:
+            group = self.graph.resources[f"aws_autoscaling_group.{pool.label}"]
+            arguments: Value = {"AutoScalingGroupName": group["name"], "ForceDelete": True}
+            yield "group", "autoscaling:deleteAutoScalingGroup", arguments
+
+    @cached_property
+    def _role(self) -> tuple[Resource, Resource]:
+        role = self.graph.add(
+            "aws_iam_role",
+            "deadline",
+            name=self.blueprint.name(limit=64),
+            path=roles.path(self.blueprint.id),
+            assume_role_policy=roles.trust("scheduler"),
+        )
+        actions = ["ec2:TerminateInstances", "autoscaling:DeleteAutoScalingGroup"]
+        only_ours: Value = {"StringEquals": {f"aws:ResourceTag/{ID_TAG}": self.blueprint.id}}
+        policy = roles.policy([roles.allow(actions, ["*"], only_ours)])
+        return role, self.graph.add(
+            "aws_iam_role_policy", "deadline", name="deadline", role=role["name"], policy=policy
+        )

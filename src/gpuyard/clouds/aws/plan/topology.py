@@ -1,0 +1,38 @@
+"""Puts the parts of an AWS cluster together."""
+
+from gpuyard.clouds.aws.plan import compute, network, schedule, storage, tags
+from gpuyard.clouds.aws.plan.firewall import Firewall
+from gpuyard.graph import Graph, Provider, Text
+from gpuyard.planning import outputs
+from gpuyard.planning.blueprint import Blueprint
+
+PROVIDER = Provider("aws", "hashicorp/aws", version="6.46.0", accepts=">= 6.46.0, < 7.0.0")
+
+
+def build(blueprint: Blueprint) -> Graph:
+    spec = blueprint.spec
+    graph = Graph(PROVIDER, {"region": spec.region})
+    if spec.account:
+        graph.settings["profile"] = spec.account
+    vpc = network.build(graph, blueprint)
+    firewall = Firewall(graph, blueprint, vpc.vpc)
+    stores = storage.build(graph, blueprint, vpc, firewall)
+    key = _key_pair(graph, blueprint)
+    jumphost = compute.jumphost(graph, blueprint, vpc, firewall, key)
+    pools = {
+        name: compute.PoolBuilder(graph, blueprint, vpc, firewall, stores, key, pool).build()
+        for name, pool in blueprint.pools.items()
+    }
+    schedule.build(graph, blueprint)
+    tags.tag_all(graph, blueprint)
+    graph.outputs = outputs.describe(blueprint, jumphost, pools, stores.sources)
+    return graph
+
+
+def _key_pair(graph: Graph, blueprint: Blueprint) -> Text | None:
+    """EC2 takes one key, of two types. User data delivers them all."""
+    usable = [key for key in blueprint.public_keys if key.startswith(("ssh-rsa ", "ssh-ed25519 "))]
+    if not usable:
+        return None
+    pair = graph.add("aws_key_pair", "main", key_name=blueprint.name(), public_key=usable[0])
+    return pair["key_name"]

@@ -1,0 +1,1 @@
+"""What calls Google Cloud's API. Only this folder imports its SDK."""

@@ -1,0 +1,201 @@
+"""What exists in a project right now."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cached_property, partial
+from typing import Any
+
+from gpuyard.clouds.gcp import errors
+from gpuyard.clouds.gcp.live import grants, preflight
+from gpuyard.clouds.gcp.live.bucket import GcsBucket
+from gpuyard.clouds.gcp.live.inventory import KINDS, Inventory
+from gpuyard.clouds.gcp.live.rest import Client, Refused, relative
+from gpuyard.clouds.gcp.live.usage import Usage
+from gpuyard.clouds.gcp.plan import images
+from gpuyard.clouds.gcp.plan.network import short
+from gpuyard.diagnostics import Diagnostic
+from gpuyard.errors import CloudError
+from gpuyard.graph import Graph
+from gpuyard.planning.blueprint import ID_TAG, POOL_TAG, Blueprint
+from gpuyard.planning.outputs import Outputs, PoolOutputs
+from gpuyard.provider import shortage
+from gpuyard.provider.account import (
+    Account,
+    Buckets,
+    Groups,
+    Node,
+    NodeState,
+    Role,
+    Target,
+    in_order,
+)
+from gpuyard.provider.inventory import CloudResource, Leftovers, Search, gather
+from gpuyard.spec import Spec
+
+SLOW = ("instance group", "instance", "disk")
+_ZONE = r"[a-z]+-[a-z]+[0-9]+-[a-z]\b"
+# Any other status passes by itself.
+STATES = {
+    "RUNNING": NodeState.RUNNING,
+    **dict.fromkeys(
+        ("STOPPING", "SUSPENDING", "PENDING_STOP", "DEPROVISIONING"), NodeState.STOPPING
+    ),
+    **dict.fromkeys(("STOPPED", "SUSPENDED", "TERMINATED"), NodeState.STOPPED),
+    "REPAIRING": NodeState.FAILED,
+}
+
+
+class GcpAccount(Account, Groups, Buckets):
+    parallel_searches = 8
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._client = Client(target.emulator)
+
+    @cached_property
+    def _project(self) -> str:
+        if project := self._target.account or self._client.default_project():
+            return project
+        raise CloudError("no Google Cloud project is named", "set account: PROJECT_ID in the spec")
+
+    @cached_property
+    def _inventory(self) -> Inventory:
+        return Inventory(self._client, self._project, self._target.region)
+
+    def identity(self) -> str:
+        self._client.call("GET", "compute", f"projects/{self._project}", fields="name")
+        return self._project
+
+    def bucket(self, name: str) -> GcsBucket:
+        return GcsBucket(name, self._target, self._client)
+
+    def pin_image(self, name: str) -> str | None:
+        link = images.link(name)
+        if "/global/images/family/" not in link:
+            return None
+        return relative(self._client.call("GET", "compute", relative(link))["selfLink"])
+
+    def preflight(self, blueprint: Blueprint) -> list[Diagnostic]:
+        usage = Usage(self._client, self._project, blueprint)
+        return list(preflight.findings(usage, emulated=bool(self._target.emulator)))
+
+    def nodes(self, cluster_id: str) -> list[Node]:
+        found = self._inventory.items("instance", filter=f"labels.{ID_TAG}={cluster_id}")
+        return in_order(map(_node, found))
+
+    def group_size(self, pool: PoolOutputs) -> int:
+        assert pool.link
+        try:
+            return int(self._client.call("GET", "compute", relative(pool.link))["targetSize"])
+        except Refused as refusal:
+            if refusal.status == 404:  # by an unfinished `down`, or by hand
+                return pool.min
+            raise
+
+    def resize(self, pool: PoolOutputs, count: int) -> None:
+        """Google refuses to resize a group while its autoscaler is on."""
+        assert pool.link
+        before = self._switch(pool, "OFF")
+        try:
+            self._change("POST", f"{relative(pool.link)}/resize", size=count)
+        finally:
+            self._switch(pool, "ON" if before == "OFF" else before)
+
+    def protect(self, pool: PoolOutputs, busy: Sequence[str], freed: Sequence[str]) -> None:
+        """Google cannot protect one member, so the whole group stops scaling in."""
+        self._switch(pool, "ONLY_SCALE_OUT" if busy else "ON")
+
+    def _switch(self, pool: PoolOutputs, mode: str) -> str:
+        """Set the mode of the pool's autoscaler, and return the one that it had."""
+        assert pool.link
+        group = relative(pool.link)
+        scalers = f"{group.rsplit('/', 2)[0]}/autoscalers"
+        scaler = self._client.call("GET", "compute", f"{scalers}/{short(group)}")
+        policy = scaler["autoscalingPolicy"]
+        if policy.get("mode") != mode:
+            body = {"autoscalingPolicy": policy | {"mode": mode}}
+            self._change("PATCH", scalers, body, autoscaler=scaler["name"])
+        return str(policy.get("mode", "ON"))
+
+    def replace(self, pool: PoolOutputs, node: Node) -> None:
+        assert pool.link
+        body = {"instances": [f"projects/{self._project}/zones/{node.zone}/instances/{node.name}"]}
+        self._change("POST", f"{relative(pool.link)}/recreateInstances", body)
+
+    def launch_failure(self, outputs: Outputs, pool: str | None, since: float) -> str | None:
+        """A static machine's failure is the provider's own error, so only groups are asked."""
+        if not pool or not (link := outputs.pools[pool].link):
+            return None
+        pages = self._client.pages("compute", f"{relative(link)}/listErrors")
+        found = [
+            (_time(one), one["error"]["message"]) for page in pages for one in page.get("items", ())
+        ]
+        recent = sorted((one for one in found if one[0] >= since), reverse=True)
+        return shortage.verdict(recent, errors.KNOWN, len(outputs.pools[pool].zones), _ZONE)
+
+    def searches(self, cluster_id: str | None) -> dict[str, Search]:
+        return self._inventory.searches(cluster_id)
+
+    def grants(self, cluster_id: str, spec: Spec) -> Leftovers:
+        searches = {
+            f"{policy.kind} on {policy.path}": partial(policy.grants, self._client, cluster_id)
+            for policy in grants.policies_in(spec)
+        }
+        return gather(self._inventory.guarded(searches), self.parallel_searches)
+
+    def remove(self, resource: CloudResource) -> None:
+        try:
+            if resource.kind in grants.KINDS:
+                policy = grants.Policy(resource.kind, resource.name or "")
+                policy.revoke(self._client, resource.cluster_id)
+            elif (service := KINDS[resource.kind].service) != "compute" or resource.kind in SLOW:
+                self._client.call("DELETE", service, resource.id)
+            else:
+                # Only the finished operation says why a deletion failed.
+                self._change("DELETE", resource.id)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+
+    def attachments(self, graph: Graph, ids: Mapping[str, str]) -> dict[str, str]:
+        """Grants and the peering may be created twice, which leaves only NAT."""
+        found = {}
+        for nat in graph.of_type("google_compute_router_nat"):
+            router, name = ids.get(f"google_compute_router.{nat.name}"), nat.attributes["name"]
+            there = self._client.call("GET", "compute", router).get("nats", ()) if router else ()
+            if nat.address not in ids and any(one["name"] == name for one in there):
+                found[nat.address] = f"{router}/{name}"
+        return found
+
+    def _change(self, verb: str, path: str, body: Any = None, **query: Any) -> None:
+        operation = self._client.call(verb, "compute", path, body, **query)
+        while operation["status"] != "DONE":
+            operation = self._client.call(
+                "POST", "compute", f"{relative(operation['selfLink'])}/wait"
+            )
+        for error in operation.get("error", {}).get("errors", ()):
+            raise CloudError(f"Google Cloud: {error['message']}")
+
+
+def _time(error: Any) -> float:
+    return datetime.fromisoformat(error["timestamp"]).timestamp()
+
+
+def _node(instance: Any) -> Node:
+    interface = instance["networkInterfaces"][0]
+    metadata = {item["key"]: item.get("value") for item in instance["metadata"].get("items", ())}
+    template = metadata.get("instance-template")
+    return Node(
+        id=instance["id"],
+        name=instance["name"],
+        pool=instance["labels"].get(POOL_TAG),
+        state=STATES.get(instance["status"], NodeState.PENDING),
+        machine=short(instance["machineType"]),
+        zone=short(instance["zone"]),
+        private_ip=interface.get("networkIP"),
+        public_ip=next(
+            (config.get("natIP") for config in interface.get("accessConfigs", ())), None
+        ),
+        revision=short(template) if template else None,
+        role=Role.of(instance["labels"].get(POOL_TAG)),
+    )

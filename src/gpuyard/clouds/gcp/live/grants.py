@@ -1,0 +1,79 @@
+"""A cluster's entries in the policies of a project, a bucket or a secret.
+
+They outlive the service account that they name, as `deleted:serviceAccount:...`.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpuyard.clouds.gcp.live.rest import Client, Refused
+from gpuyard.clouds.gcp.plan.roles import SECRET
+from gpuyard.provider.inventory import CloudResource
+from gpuyard.spec import Spec
+
+PROJECT, BUCKET, SECRET_GRANT = KINDS = ("project grant", "bucket grant", "secret grant")
+_SERVICES = {PROJECT: "cloudresourcemanager", BUCKET: "storage", SECRET_GRANT: "secretmanager"}
+_MEMBER = re.compile(r"(?:deleted:)?serviceAccount:gy-[^@]+-([0-9a-f]{12})@.*")
+
+
+@dataclass(frozen=True)
+class Policy:
+    kind: str
+    path: str
+
+    def grants(self, client: Client, cluster_id: str | None) -> Iterator[CloudResource]:
+        for binding in self._read(client).get("bindings", ()):
+            for member in binding["members"]:
+                if (owner := _owner(member)) and cluster_id in (owner, None):
+                    id = f"{binding['role']} for {member}"
+                    yield CloudResource(self.kind, id, owner, name=self.path, worldwide=True)
+
+    def revoke(self, client: Client, cluster_id: str) -> None:
+        """The policy's etag goes back with it, so nobody else's change is overwritten."""
+        policy = self._read(client)
+        before = policy.get("bindings", [])
+        thinned = (
+            one | {"members": [m for m in one["members"] if _owner(m) != cluster_id]}
+            for one in before
+        )
+        policy["bindings"] = [binding for binding in thinned if binding["members"]]
+        if policy["bindings"] == before:
+            return
+        if self.kind == BUCKET:
+            client.call("PUT", "storage", f"{self.path}/iam", policy)
+        else:
+            body = {"policy": policy}
+            client.call("POST", _SERVICES[self.kind], f"{self.path}:setIamPolicy", body)
+
+    def _read(self, client: Client) -> Any:
+        """Any version but 3 would hide conditions, and lose them when written back."""
+        service, method = _SERVICES[self.kind], f"{self.path}:getIamPolicy"
+        try:
+            if self.kind == PROJECT:
+                body = {"options": {"requestedPolicyVersion": 3}}
+                return client.call("POST", service, method, body)
+            if self.kind == BUCKET:
+                path = f"{self.path}/iam"
+                return client.call("GET", service, path, optionsRequestedPolicyVersion=3)
+            return client.call("GET", service, method, **{"options.requestedPolicyVersion": 3})
+        except Refused as refusal:
+            if refusal.status == 404:
+                return {}
+            raise
+
+
+def policies_in(spec: Spec) -> list[Policy]:
+    urls = (store.url for store in spec.storage.values() if store.url)
+    paths = [(BUCKET, f"b/{url.split('/')[2]}") for url in urls]
+    for pool in spec.pools.values():
+        key = pool.serve and pool.serve.api_key
+        for secret in filter(None, map(SECRET.fullmatch, [*pool.secrets.values(), key or ""])):
+            paths.append((SECRET_GRANT, f"projects/{secret[1]}/secrets/{secret[2]}"))
+    return [Policy(*one) for one in dict.fromkeys(paths)]
+
+
+def _owner(member: str) -> str | None:
+    found = _MEMBER.fullmatch(member)
+    return found[1] if found else None

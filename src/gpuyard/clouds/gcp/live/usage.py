@@ -1,0 +1,59 @@
+"""What a project has and uses now, read once for all of a preflight's checks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpuyard.clouds.gcp.live.rest import Client, Refused
+from gpuyard.clouds.gcp.plan import topology
+from gpuyard.clouds.gcp.plan.network import short
+from gpuyard.graph import Graph
+from gpuyard.planning.blueprint import ID_TAG, POOL_TAG, Blueprint
+from gpuyard.planning.quotas import QuotaConsumer
+
+
+@dataclass
+class Usage:
+    client: Client
+    project: str
+    blueprint: Blueprint
+
+    @cached_property
+    def graph(self) -> Graph:
+        return topology.build(self.blueprint)
+
+    def find(self, path: str, project: str | None = None) -> Any:
+        """A resource of Compute's, or None if there is none."""
+        try:
+            return self.client.call("GET", "compute", f"projects/{project or self.project}/{path}")
+        except Refused as refusal:
+            if refusal.status == 404:
+                return None
+            raise
+
+    def in_region(self, collection: str) -> list[Any]:
+        pages = self.client.pages("compute", f"projects/{self.project}/aggregated/{collection}")
+        return [
+            item
+            for page in pages
+            for scope, found in page.get("items", {}).items()
+            if scope.startswith(f"zones/{self.blueprint.spec.region}-")
+            for item in found.get(collection, ())
+        ]
+
+    @cached_property
+    def instances(self) -> list[Any]:
+        """Stopped ones count against no quota of processors."""
+        stopped = ("TERMINATED", "STOPPED", "SUSPENDED")
+        return [one for one in self.in_region("instances") if one["status"] not in stopped]
+
+    def owns(self, item: Any) -> bool:
+        return bool(item.get("labels", {}).get(ID_TAG) == self.blueprint.id)
+
+    def nodes_of(self, consumer: QuotaConsumer) -> list[Any]:
+        wanted = consumer.pool and consumer.pool.name, consumer.machine.name
+        return [
+            one
+            for one in filter(self.owns, self.instances)
+            if (one["labels"].get(POOL_TAG), short(one["machineType"])) == wanted
+        ]

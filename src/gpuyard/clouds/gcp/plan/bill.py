@@ -1,0 +1,106 @@
+"""A line for everything in the graph that Google bills."""
+
+from collections.abc import Iterator
+
+from gpuyard.catalog import Machine, Price
+from gpuyard.clouds.gcp.catalog import CATALOG, PRICE_REGION
+from gpuyard.clouds.gcp.plan import balancer, machines, storage
+from gpuyard.clouds.gcp.plan.compute import JUMPHOST_DISK
+from gpuyard.planning.bill import HOURS_A_MONTH, Charge, Pricing
+from gpuyard.planning.blueprint import (
+    Counts,
+    JumphostPlan,
+    PoolPlan,
+    ServePlan,
+    StoragePlan,
+)
+
+GATHERED = "2026-12-25"
+ADDRESS_HOURLY = 0.005
+NAT_HOURLY, NAT_MOST_MACHINES = 0.0014, 32
+# A forwarding rule, or one of the three proxies that an internal balancer has at least.
+BALANCER_HOURLY, LEAST_PROXIES = 0.025, 3
+ARMOR_POLICY_MONTHLY, ARMOR_RULE_MONTHLY = 5, 1
+# $0.258 for a MiB, at 8 bytes a minute.
+METRIC_HOURLY = 0.258 * 8 * 60 / 2**20
+# For a GiB-month.
+FILESTORE = {"basic-hdd": 0.16, "basic-ssd": 0.30, "zonal": 0.25, "regional": 0.45}
+LUSTRE = {1000: 0.60, 500: 0.34, 250: 0.21, 125: 0.145}
+
+
+class GcpPricing(Pricing):
+    def node_disk(self, pool: PoolPlan) -> Charge:
+        disk = pool.spec.disk
+        price = _disk(pool.machine, disk.size, self.region, disk.type)
+        return Charge(f"{disk.size} GiB disk", "disk", price)
+
+    def jumphost_disk(self, jumphost: JumphostPlan) -> Charge:
+        return Charge("disk", "disk", _disk(jumphost.machine, JUMPHOST_DISK, self.region))
+
+    def public_address(self) -> Charge:
+        return Charge("public address", "address", _address(self.region))
+
+    def network(self) -> Iterator[Charge]:
+        if not self.blueprint.access.needs_nat:
+            return
+        totals = zip(*(pool.nodes for pool in self.blueprint.pools.values()), strict=True)
+        counts = Counts(*(min(sum(nodes), NAT_MOST_MACHINES) for nodes in totals))
+        price = Price(NAT_HOURLY, f"{_listed(self.region)}; traffic adds $0.045 a GiB")
+        yield Charge(f"Cloud NAT: each node, up to {NAT_MOST_MACHINES}", "nat", price, counts)
+        yield Charge("Cloud NAT: public address", "address", _address(self.region))
+
+    def pool_services(self, pool: PoolPlan) -> Iterator[Charge]:
+        if pool.scale_on and pool.scale_on.gpu:
+            basis = f"unverified list price, {GATHERED}, before the free allowance"
+            yield Charge("GPU load metric", "metric", Price(METRIC_HOURLY, basis), pool.nodes)
+        if pool.serve and pool.balanced:
+            yield from _balancer(pool.serve, self.region)
+
+    def file_system(self, store: StoragePlan) -> Charge:
+        size, basis = store.spec.size or 0, _listed(self.region)
+        if store.spec.type == "nfs":
+            tier = storage.filestore_tier(store.spec)
+            product, monthly = f"Filestore {tier}", FILESTORE[tier]
+        else:
+            throughput = storage.lustre_throughput(store.spec)
+            product, monthly = f"Managed Lustre at {throughput} MB/s a TiB", LUSTRE[throughput]
+            basis = f"a third party's figure for the {basis}"
+        price = Price(monthly * size / HOURS_A_MONTH, basis)
+        return Charge(f"{size} GiB {product}", "storage", price)
+
+
+def _balancer(plan: ServePlan, region: str) -> Iterator[Charge]:
+    basis = f"unverified {_listed(region)}"
+    what, count = ("forwarding rule", 1) if plan.spec.public else ("proxy", LEAST_PROXIES)
+    price = Price(BALANCER_HOURLY, f"{basis}; traffic adds $0.008 a GiB")
+    yield Charge(f"load balancer {what}", "balancer", price, Counts.fixed(count))
+    if rules := balancer.armor_rules(plan):
+        monthly = ARMOR_POLICY_MONTHLY + rules * ARMOR_RULE_MONTHLY
+        price = Price(monthly / HOURS_A_MONTH, f"{basis}; requests are billed too")
+        yield Charge("Cloud Armor, for allow_from", "balancer", price)
+
+
+def _disk(machine: Machine, gib: int, region: str, asked: str | None = None) -> Price:
+    return disk_price(machines.disk_type(machine, asked), gib, region)
+
+
+def disk_price(kind: str, gib: int, region: str) -> Price:
+    if kind == "hyperdisk-balanced":
+        # Each GiB adds 6 IOPS and 1.5 MiB/s to a free baseline, up to what one volume can do.
+        iops, mibs = min(6 * gib, 160_000 - 3000), min(1.5 * gib, 2400 - 140)
+        monthly = 0.08 * gib + 0.005 * iops + 0.04 * mibs
+        basis = f"unverified {_listed(region)}, with default IOPS and throughput"
+    elif listed := CATALOG.disk_price(kind, region):
+        monthly, basis = listed[0] * gib, listed[1]
+    else:
+        return Price(None, f"the catalog has no price for {kind}")
+    return Price(monthly / HOURS_A_MONTH, f"{kind}, {basis}")
+
+
+def _address(region: str) -> Price:
+    return Price(ADDRESS_HOURLY, _listed(region))
+
+
+def _listed(region: str) -> str:
+    borrowed = "" if region == PRICE_REGION else f", borrowed for {region}"
+    return f"list price in {PRICE_REGION}{borrowed}, as gathered on {GATHERED}"

@@ -1,0 +1,143 @@
+"""Rules about pools."""
+
+import re
+from collections.abc import Iterator
+
+from gpuyard.clouds.gcp.catalog import CATALOG, has_attached_gpus
+from gpuyard.clouds.gcp.plan import fabric, images, machines, roles
+from gpuyard.clouds.gcp.plan.checks.cluster import NAME
+from gpuyard.diagnostics import (
+    BAD_VALUE,
+    CONFLICT,
+    OVER_LIMIT,
+    UNSUPPORTED,
+    UNVERIFIED,
+    Code,
+    Diagnostic,
+    listed,
+    quoted,
+)
+from gpuyard.planning.blueprint import Blueprint
+from gpuyard.planning.checks.pools import ZONE_REQUIRED
+from gpuyard.planning.machines import RETIRED_MACHINE
+
+DISK_TYPE = Code("disk-type", "The machine cannot boot from that type of disk.")
+ENDS_SOON = Code("end-of-sale", "The cloud has named the day on which it withdraws that GPU.")
+HOST_SOFTWARE = Code(
+    "host-software", "Full speed also needs software that gpuyard does not install."
+)
+LIMITED_RUN = Code("limited-run", "The cloud deletes these nodes after a fixed time.")
+
+DISK_GIB = range(10, 65537)
+DEEP_LEARNING_GIB = 100
+MOST_PLACED = 1500
+MOST_IN_GROUP = {False: 1000, True: 2000}
+"""By whether the group is regional. Google raises these on request."""
+SOFTWARE = {
+    "tcpx": "GPUDirect-TCPX's NCCL plugin, receive daemon and kernel",
+    "tcpxo": "GPUDirect-TCPXO's NCCL plugin, receive daemon and kernel module",
+    "roce": "Google's gIB plugin and settings for NCCL",
+}
+
+
+def gpu_has_a_future(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    for pool in blueprint.pools.values():
+        gpu, at = pool.machine.gpu or "", pool.at("gpus")
+        if not has_attached_gpus(pool.machine) or not (ends := CATALOG.attachable[gpu].ends):
+            continue
+        hint = machines.replacements(blueprint.spec.region)
+        if blueprint.context.today < ends:
+            yield ENDS_SOON.warning(at, f"Google Cloud withdraws the {gpu} on {ends}", hint)
+        else:
+            # An error would lock its owner out of a cluster that exists.
+            ran = f"pools.{pool.name}.machine" in blueprint.context.record.choices
+            report = RETIRED_MACHINE.warning if ran else RETIRED_MACHINE.error
+            yield report(at, f"Google Cloud withdrew the {gpu} on {ends}", hint)
+
+
+def disk_suits_the_machine(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    for pool in blueprint.pools.values():
+        disk, at = pool.spec.disk, pool.at("disk", "type")
+        valid = machines.disk_types(pool.machine)
+        if disk.type and valid and disk.type not in valid:
+            message = f"{pool.machine.name} cannot boot from {disk.type}"
+            yield DISK_TYPE.error(at, message, f"it takes {listed(valid, 'or')}", pool.machine_keys)
+        elif disk.type and disk.type not in machines.ALL_DISK_TYPES:
+            hint = f"try {listed(machines.ALL_DISK_TYPES, 'or')}"
+            yield DISK_TYPE.error(at, f"{disk.type} is not a type of boot disk", hint)
+        if disk.size not in DISK_GIB:
+            message = f"a boot disk has {DISK_GIB[0]} to {DISK_GIB[-1]:,} GiB, not {disk.size:,}"
+            yield OVER_LIMIT.error(pool.at("disk"), message)
+        elif disk.size < DEEP_LEARNING_GIB and images.is_deep_learning(pool.image.name):
+            message = f"the Deep Learning image may need {DEEP_LEARNING_GIB} GiB"
+            hint = f"for a smaller disk, set image: {images.ACCELERATOR}"
+            yield UNVERIFIED.warning(pool.at("disk"), message, hint)
+
+
+def reservation_has_a_zone(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    form = rf"(projects/[^/]+/reservations/)?{NAME}(/reservationBlocks/\S+)?"
+    for pool in blueprint.pools.values():
+        capacity, at = pool.spec.capacity, pool.at("capacity")
+        if not capacity.reservation:
+            continue
+        if not re.fullmatch(form, capacity.reservation):
+            hint = "give its name, or projects/PROJECT/reservations/NAME for a shared one"
+            yield BAD_VALUE.error(at, f"{quoted(capacity.reservation)} is not a reservation", hint)
+        if len(set(blueprint.spec.zone)) != 1:
+            hint = "set zone to the reservation's"
+            yield ZONE_REQUIRED.error(at, "a reservation lies in one zone", hint, [("zone",)])
+
+
+def flex_start_can_work(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    for pool in blueprint.pools.values():
+        if pool.spec.capacity.kind != "flex-start":
+            continue
+        if pool.autoscaled:
+            hint = "give it one count, or use spot"
+            yield CONFLICT.error(pool.at("nodes"), "flex-start nodes cannot autoscale", hint)
+        elif pool.static:
+            hint = "use group: managed, whose request waits until there are GPUs"
+            message = "a static flex-start node starts only if there is room at once"
+            yield UNVERIFIED.warning(pool.at("capacity"), message, hint)
+        message = "Google deletes flex-start nodes, and their disks, after 7 days"
+        yield LIMITED_RUN.warning(pool.at("capacity"), message, "keep results on shared storage")
+
+
+def placement_holds_the_pool(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    for pool in blueprint.pools.values():
+        at, most = pool.at("nodes"), MOST_IN_GROUP[len(pool.zones) > 1]
+        if machines.placement(pool) and pool.nodes.max > MOST_PLACED:
+            message = f"a placement policy holds {MOST_PLACED:,} machines, not {pool.nodes.max:,}"
+            yield OVER_LIMIT.error(at, message, "split the pool, or set fabric: none")
+        elif not pool.static and pool.nodes.max > most:
+            message = f"by default such a group holds {most:,} machines"
+            yield UNVERIFIED.warning(at, message, "split the pool, or ask Google for more")
+        if pool.spec.capacity.placement_group and machines.series(pool.machine) in ("n1", "e2"):
+            message = f"{pool.machine.name} takes no placement policy"
+            yield UNSUPPORTED.error(pool.at("capacity", "placement_group"), message)
+
+
+def fabric_has_room(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    fast = [pool for pool in blueprint.pools.values() if pool.fabric]
+    if sum(pool.nodes.max for pool in fast) > fabric.MOST_NODES:
+        message = f"the fast networks hold {fabric.MOST_NODES:,} nodes in all"
+        yield OVER_LIMIT.error(fast[-1].at("nodes"), message)
+
+
+def fabric_needs_software(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    for pool in blueprint.pools.values():
+        if pool.fabric:
+            message = f"gpuyard builds the networks; full speed also needs {SOFTWARE[pool.fabric]}"
+            hint = "bring them in your image or container, or install them in setup"
+            yield HOST_SOFTWARE.warning(pool.machine_keys[0], message, hint)
+
+
+def secrets_are_paths(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    for pool in blueprint.pools.values():
+        for name, reference in pool.secrets.items():
+            if not roles.SECRET.fullmatch(reference):
+                # Not echoed: it may be the secret itself.
+                at = pool.secret_at(name)
+                message = f"{at[-1]} does not name a secret in Secret Manager"
+                hint = "write projects/PROJECT/secrets/NAME, with /versions/N for a fixed version"
+                yield BAD_VALUE.error(at, message, hint)

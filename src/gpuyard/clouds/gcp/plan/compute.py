@@ -1,0 +1,258 @@
+"""The machines: the jump host, static nodes, and the templates of managed ones."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpuyard.clouds.gcp.catalog import CATALOG, LOCAL_SSD_GB, has_attached_gpus
+from gpuyard.clouds.gcp.plan import groups, images, machines, network, roles, schedule
+from gpuyard.clouds.gcp.plan.balancer import Balancer
+from gpuyard.clouds.gcp.plan.fabric import Fabric
+from gpuyard.clouds.gcp.plan.network import Network
+from gpuyard.clouds.gcp.plan.storage import Mounts
+from gpuyard.graph import Graph, Resource, Text, Value, without_none
+from gpuyard.node import userdata
+from gpuyard.node.boot import Boot
+from gpuyard.planning.blueprint import Blueprint, PoolPlan
+from gpuyard.planning.boot import boot_of
+from gpuyard.provider import names
+
+JUMPHOST_DISK = 20
+FLEX_START_SECONDS = 7 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class PoolDependencies:
+    """What a pool's nodes are attached to."""
+
+    main: Network
+    fabric: Fabric
+    mounts: Mounts
+    proxies: list[Resource]
+    """What lets a balancer reach them."""
+
+
+def boot(blueprint: Blueprint, pool: PoolPlan, project: Text, mounts: Mounts | None = None) -> Boot:
+    sources = mounts.sources if mounts else None
+    return boot_of(blueprint, pool, "gpuyard.clouds.gcp", {"PROJECT": project}, sources)
+
+
+def jumphost(graph: Graph, blueprint: Blueprint, main: Network) -> dict[str, Value] | None:
+    """It has no service account, and an address that outlives its replacement."""
+    if not (plan := blueprint.jumphost):
+        return None
+    name, labels = blueprint.name(names.JUMPHOST), blueprint.tags()
+    address = graph.add(
+        "google_compute_address",
+        names.JUMPHOST,
+        name=name,
+        region=blueprint.spec.region,
+        labels=labels,
+    )
+    user_data = userdata.jumphost_user_data(blueprint.spec.access.user, blueprint.public_keys)
+    disk: Value = {
+        "image": images.source(plan.image),
+        "size": JUMPHOST_DISK,
+        "type": machines.disk_type(plan.machine),
+        "labels": blueprint.own_tags(),
+    }
+    interface: Value = {
+        "subnetwork": main.public_subnet["self_link"],
+        "access_config": [{"nat_ip": address["address"]}],
+    }
+    attributes: dict[str, Value] = {
+        "name": name,
+        "zone": blueprint.home_zone,
+        "machine_type": plan.machine.name,
+        "boot_disk": {"initialize_params": disk},
+        "network_interface": [interface],
+        "tags": [network.jumphost_tag(blueprint)],
+        "labels": labels,
+        "metadata": _metadata(user_data),
+    }
+    return _host(_instance(graph, blueprint, names.JUMPHOST, attributes), public=True)
+
+
+def pool(
+    graph: Graph, blueprint: Blueprint, plan: PoolPlan, at: PoolDependencies
+) -> dict[str, Value]:
+    """Add a pool, and return its outputs."""
+    account, grants = roles.build(graph, blueprint, at.main, plan)
+    user_data = userdata.user_data(boot(blueprint, plan, at.main.project, at.mounts))
+    shared: dict[str, Value] = {
+        "machine_type": plan.machine.name,
+        "guest_accelerator": _accelerators(plan),
+        "network_interface": [_first_interface(blueprint, plan, at.main), *at.fabric.interfaces],
+        "scheduling": schedule.limited(_scheduling(plan), blueprint),
+        "reservation_affinity": _reservation(plan),
+        # The scope is no limit of its own: the account's grants say what it may do.
+        "service_account": {"email": account["email"], "scopes": ["cloud-platform"]},
+        "tags": [network.node_tag(blueprint)],
+        "labels": blueprint.tags(plan),
+        "metadata": _metadata(user_data),
+    }
+    if policy := _compact_placement(graph, blueprint, plan):
+        shared["resource_policies"] = [policy]
+    ready = [*at.main.ready, *at.fabric.ready, *at.mounts.ready, *grants]
+    if not plan.static:
+        front = Balancer(graph, blueprint, at.main, plan, plan.serve) if plan.serve else None
+        template = _template(graph, blueprint, plan, shared)
+        return groups.build(
+            graph, blueprint, plan, template, ready + (at.proxies if front else []), front
+        )
+    nodes = (_static(graph, blueprint, plan, i, shared, ready) for i in range(plan.nodes.start))
+    return {"nodes": [_host(node, blueprint.access.public_nodes) for node in nodes]}
+
+
+def _template(
+    graph: Graph, blueprint: Blueprint, plan: PoolPlan, shared: dict[str, Value]
+) -> Resource:
+    """A template cannot change, nor go while in use, so its successor is made first."""
+    disk: Value = {
+        "boot": True,
+        "source_image": images.source(plan.image),
+        "disk_size_gb": plan.spec.disk.size,
+        "disk_type": machines.disk_type(plan.machine, plan.spec.disk.type),
+        "labels": blueprint.tags(plan),
+    }
+    template = graph.add(
+        "google_compute_instance_template",
+        plan.label,
+        # The provider adds 26 characters to a prefix of up to 37.
+        name_prefix=f"{blueprint.name(plan.name, limit=36)}-",
+        region=blueprint.spec.region,
+        disk=[disk],
+        create_before_destroy=True,
+        # The prefix never changes, and a template that was adopted does not know it.
+        ignore_changes=["name_prefix"],
+    )
+    template.attributes |= without_none(shared)
+    return template
+
+
+def _static(
+    graph: Graph,
+    blueprint: Blueprint,
+    plan: PoolPlan,
+    index: int,
+    shared: dict[str, Value],
+    ready: list[Resource],
+) -> Resource:
+    disk: Value = {
+        "image": images.source(plan.image),
+        "size": plan.spec.disk.size,
+        "type": machines.disk_type(plan.machine, plan.spec.disk.type),
+        # Not the user's tags: a change of these would replace the machine.
+        "labels": blueprint.own_tags(plan),
+    }
+    # Google attaches bundled SSDs unasked, and the provider would then replace the machine.
+    bundled = [{"interface": "NVME"}] * (plan.machine.local_disk_gb // LOCAL_SSD_GB)
+    own: dict[str, Value] = {
+        "name": blueprint.name(plan.name, str(index)),
+        "zone": plan.zones[index % len(plan.zones)],
+        "boot_disk": {"initialize_params": disk},
+        "scratch_disk": bundled or None,
+    }
+    return _instance(graph, blueprint, f"{plan.label}_{index}", own | shared, ready)
+
+
+def _metadata(user_data: Text) -> dict[str, Value]:
+    """Only the spec's keys get in, whatever the project's own settings are."""
+    return {"user-data": user_data, "block-project-ssh-keys": "TRUE", "enable-oslogin": "FALSE"}
+
+
+def _instance(
+    graph: Graph,
+    blueprint: Blueprint,
+    label: str,
+    attributes: dict[str, Value],
+    ready: Iterable[Resource] = (),
+) -> Resource:
+    """A machine that is replaced when anything but its labels changes.
+
+    The provider would change user data in place, where cloud-init never reads it again, and
+    refuses to move a running machine. So a digest goes into a start-up script that does nothing,
+    but whose change it answers with a new machine.
+    """
+    settings = without_none(attributes)
+    own = blueprint.spec.network
+    place = own.id or own.cidr, own.subnets, own.public_subnets
+    revision = names.digest([settings | {"labels": None}, place], 12)
+    instance = graph.add(
+        "google_compute_instance",
+        label,
+        metadata_startup_script=f"#!/bin/sh\n# gpuyard revision {revision}\n",
+        # The provider guesses an image's family from its name, and replaces it on a wrong guess.
+        ignore_changes=["boot_disk"],
+        depends_on=ready,
+        long_timeouts=["create", "delete"],
+    )
+    instance.attributes |= settings
+    return instance
+
+
+def _host(instance: Resource, public: bool) -> dict[str, Value]:
+    interface = instance["network_interface"][0]
+    return {
+        "name": instance["name"],
+        "id": instance["instance_id"],
+        "private_ip": interface["network_ip"],
+        "public_ip": interface["access_config"][0]["nat_ip"] if public else None,
+    }
+
+
+def _first_interface(blueprint: Blueprint, plan: PoolPlan, main: Network) -> Value:
+    public = blueprint.access.public_nodes
+    return {
+        "subnetwork": (main.public_subnet if public else main.subnet)["self_link"],
+        "nic_type": machines.nic_type(plan),
+        "access_config": [{"network_tier": "PREMIUM"}] if public else None,
+    }
+
+
+def _accelerators(plan: PoolPlan) -> Value:
+    """Built-in GPUs are not declared: even an empty list would differ from what Google reports."""
+    if not has_attached_gpus(plan.machine):
+        return None
+    kind = CATALOG.attachable[plan.machine.gpu or ""].accelerator
+    return [{"type": kind, "count": plan.machine.gpus}]
+
+
+def _scheduling(plan: PoolPlan) -> Value:
+    """A machine with a GPU cannot migrate, and Google refuses the default that says it should."""
+    kind, stops = plan.spec.capacity.kind, {"on_host_maintenance": "TERMINATE"}
+    if kind == "spot":
+        # A group refuses DELETE; it starts a stopped node again when there is room.
+        spot = {"provisioning_model": "SPOT", "instance_termination_action": "STOP"}
+        return {**stops, **spot, "preemptible": True, "automatic_restart": False}
+    ends = {**stops, "instance_termination_action": "DELETE"}
+    if kind == "flex-start":
+        duration = {"seconds": FLEX_START_SECONDS}
+        flex: dict[str, Value] = {"provisioning_model": "FLEX_START", "max_run_duration": duration}
+        # As in Google's own examples; the provider's default is to restart.
+        return {**ends, **flex, "automatic_restart": False}
+    if kind == "reservation" and plan.machine.fabric == "roce":
+        return {**ends, "provisioning_model": "RESERVATION_BOUND"}
+    return stops if machines.has_gpu(plan.machine) else None
+
+
+def _reservation(plan: PoolPlan) -> Value:
+    if name := plan.spec.capacity.reservation:
+        target: Value = {"key": "compute.googleapis.com/reservation-name", "values": [name]}
+        return {"type": "SPECIFIC_RESERVATION", "specific_reservation": target}
+    return {"type": "NO_RESERVATION"} if plan.spec.capacity.kind == "flex-start" else None
+
+
+def _compact_placement(graph: Graph, blueprint: Blueprint, plan: PoolPlan) -> Text | None:
+    kind, region = "google_compute_resource_policy", blueprint.spec.region
+    if own := plan.spec.capacity.placement_group:
+        return graph.lookup(kind, plan.label, name=own, region=region)["self_link"]
+    if machines.placement(plan) != "compact":
+        return None
+    # With no distance and no count: A3 refuses the closest distance, and a count is final.
+    return graph.add(
+        kind,
+        f"{plan.label}_compact",
+        name=blueprint.name(plan.name, "compact", varies_with=plan.zones),
+        region=region,
+        group_placement_policy={"collocation": "COLLOCATED"},
+    )["self_link"]

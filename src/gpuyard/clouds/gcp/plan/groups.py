@@ -1,0 +1,117 @@
+"""Managed instance groups and their autoscalers."""
+
+from gpuyard.clouds.gcp.plan import balancer, fabric, machines
+from gpuyard.clouds.gcp.plan.network import bound_name
+from gpuyard.graph import Graph, Resource, Value
+from gpuyard.planning.blueprint import Blueprint, PoolPlan
+
+GPU_METRIC = "custom.googleapis.com/gpuyard/gpu_utilization"
+# The load of a node that is still booting says nothing.
+WARM_UP_SECONDS = 300
+
+
+def build(
+    graph: Graph,
+    blueprint: Blueprint,
+    pool: PoolPlan,
+    template: Resource,
+    ready: list[Resource],
+    front: balancer.Balancer | None,
+) -> dict[str, Value]:
+    """Add the group, and return the pool's outputs."""
+    regional, flex = len(pool.zones) > 1, pool.spec.capacity.kind == "flex-start"
+    # Old nodes would hold on to their networks and policy, so a change of those is a new group.
+    fixed_at_birth = (
+        pool.zones,
+        fabric.key(pool),
+        machines.placement(pool),
+        *(["balanced"] if front else []),
+    )
+    group = graph.add(
+        _type("instance_group_manager", pool),
+        pool.label,
+        name=bound_name(blueprint, pool.name, varies_with=fixed_at_birth),
+        base_instance_name=blueprint.name(pool.name, limit=58),
+        version=[{"instance_template": template["self_link"]}],
+        target_size=pool.nodes.start,
+        update_policy={
+            "type": "OPPORTUNISTIC",  # running nodes are never replaced unasked
+            "minimal_action": "REPLACE",
+            "max_surge_fixed": 0,
+            "max_unavailable_fixed": len(pool.zones),
+            "instance_redistribution_type": "NONE" if regional else None,
+        },
+        instance_lifecycle_policy={
+            "default_action_on_failure": "DO_NOTHING" if flex else "REPAIR",
+            "force_update_on_repair": "NO" if flex else "YES",
+        },
+        resource_policies=_workload_policy(graph, blueprint, pool),
+        depends_on=ready,
+        long_timeouts=["delete"],
+        ignore_changes=["target_size"] if pool.autoscaled else [],
+    )
+    group.attributes |= _place(blueprint, pool)
+    if regional:
+        group.attributes["distribution_policy_zones"] = pool.zones
+        # Both take nodes where there are GPUs to be had; the default, EVEN, would wait.
+        shape = "BALANCED" if pool.autoscaled else "ANY"
+        group.attributes["distribution_policy_target_shape"] = shape
+    outputs: dict[str, Value] = {
+        "group": group["name"],
+        "link": group["self_link"],
+        "revision": template["name"],
+    }
+    if front:
+        group.attributes |= front.group_settings()
+        outputs["balancer"] = front.build(group)
+    if pool.autoscaled:
+        _autoscaler(graph, blueprint, pool, group)
+    return outputs
+
+
+def _type(kind: str, pool: PoolPlan) -> str:
+    return f"google_compute_{'region_' if len(pool.zones) > 1 else ''}{kind}"
+
+
+def _place(blueprint: Blueprint, pool: PoolPlan) -> dict[str, Value]:
+    return {"region": blueprint.spec.region} if len(pool.zones) > 1 else {"zone": pool.zones[0]}
+
+
+def _workload_policy(graph: Graph, blueprint: Blueprint, pool: PoolPlan) -> Value:
+    if machines.placement(pool) != "workload":
+        return None
+    policy = graph.add(
+        "google_compute_resource_policy",
+        f"{pool.label}_workload",
+        name=blueprint.name(pool.name, "workload"),
+        region=blueprint.spec.region,
+        workload_policy={"type": "HIGH_THROUGHPUT"},
+    )
+    return {"workload_policy": policy["self_link"]}
+
+
+def _autoscaler(graph: Graph, blueprint: Blueprint, pool: PoolPlan, group: Resource) -> None:
+    target = pool.scale_on
+    assert target
+    scaler = graph.add(
+        _type("autoscaler", pool),
+        pool.label,
+        # The same name, which is how `Account.resize` finds it.
+        name=group["name"],
+        target=group["self_link"],
+        autoscaling_policy={
+            "min_replicas": pool.nodes.min,
+            "max_replicas": pool.nodes.max,
+            "cooldown_period": pool.serve.server.startup if pool.serve else WARM_UP_SECONDS,
+            "load_balancing_utilization": {"target": balancer.UTILISATION}
+            if target.requests
+            else None,
+            "cpu_utilization": {"target": target.cpu / 100} if target.cpu else None,
+            "metric": [{"name": GPU_METRIC, "type": "GAUGE", "target": target.gpu}]
+            if target.gpu
+            else None,
+        },
+        # `Account.protect` holds the mode at ONLY_SCALE_OUT while a job runs.
+        ignore_changes=["autoscaling_policy[0].mode"],
+    )
+    scaler.attributes |= _place(blueprint, pool)

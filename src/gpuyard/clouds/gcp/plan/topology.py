@@ -1,0 +1,26 @@
+"""Puts the parts of a Google Cloud cluster together."""
+
+from gpuyard.clouds.gcp.plan import balancer, compute, fabric, network, storage
+from gpuyard.graph import Graph, Provider
+from gpuyard.planning import outputs
+from gpuyard.planning.blueprint import Blueprint
+
+PROVIDER = Provider("google", "hashicorp/google", version="7.33.0", accepts=">= 7.33.0, < 8.0.0")
+
+
+def build(blueprint: Blueprint) -> Graph:
+    graph = Graph(PROVIDER, {"region": blueprint.spec.region})
+    if project := network.project_of(blueprint):
+        graph.settings["project"] = project
+    main = network.build(graph, blueprint)
+    fabrics = fabric.build(graph, blueprint, main)
+    mounts = storage.build(graph, blueprint, main)
+    jumphost = compute.jumphost(graph, blueprint, main)
+    proxies = balancer.admit(graph, blueprint, main)
+    pools = {}
+    for name, pool in blueprint.pools.items():
+        dependencies = compute.PoolDependencies(main, fabrics[fabric.key(pool)], mounts, proxies)
+        pools[name] = compute.pool(graph, blueprint, pool, dependencies)
+    # The project may come from a stack's config, which `attach` cannot read.
+    graph.outputs = outputs.describe(blueprint, jumphost, pools, mounts.sources, main.project)
+    return graph

@@ -1,0 +1,1 @@
+"""What calls OpenStack's API. Only this folder imports its SDK."""

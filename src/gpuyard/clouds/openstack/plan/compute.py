@@ -1,0 +1,208 @@
+"""Named servers, each with its port, boot volume and floating IP."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpuyard.clouds.openstack.plan.firewall import Firewall
+from gpuyard.clouds.openstack.plan.network import Network
+from gpuyard.clouds.openstack.plan.storage import Client, Stores
+from gpuyard.clouds.openstack.plan.tags import is_id
+from gpuyard.graph import Graph, Resource, Text, Value
+from gpuyard.node.boot import Boot
+from gpuyard.node.userdata import jumphost_user_data, user_data
+from gpuyard.planning.blueprint import NODE_TAG, Blueprint, Image, PoolPlan
+from gpuyard.planning.boot import boot_of
+from gpuyard.provider.names import JUMPHOST, digest
+from gpuyard.spec import Disk
+
+JUMPHOST_DISK = 40
+GROUP_MEMBERS = 10
+"""Nova's default quota for one server group."""
+
+
+def boot(blueprint: Blueprint, pool: PoolPlan, sources: Mapping[str, Text] | None = None) -> Boot:
+    return boot_of(blueprint, pool, "gpuyard.clouds.openstack", {}, sources)
+
+
+def jumphost_disk(blueprint: Blueprint) -> Disk:
+    """Where no pool has a volume, the cloud may have no Cinder."""
+    local = all(pool.spec.disk.ephemeral for pool in blueprint.pools.values())
+    return Disk(size=JUMPHOST_DISK, type="ephemeral" if local else None)
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the servers of one pool have in common."""
+
+    flavor: str
+    image: Image
+    disk: Disk
+    user_data: Text
+    security_groups: Sequence[Text]
+    public: bool
+    needs: Sequence[Resource]
+    rests_on: object
+    """What else makes a new server when it changes."""
+    stores: Stores | None = None
+
+    @cached_property
+    def _revision(self) -> str:
+        disk = self.disk.size, self.disk.type
+        return digest([self.flavor, self.image.name, disk, self.user_data, self.rests_on], 12)
+
+    def hints(self, zone: str | None) -> dict[str, Value]:
+        """Schedulers ignore a hint that they do not know, but changing one replaces a resource.
+
+        So a server and its volume are always replaced together. The provider would otherwise
+        boot a new server from the old disk, or resize and rebuild a running one unasked.
+        """
+        return {"additional_properties": {"gpuyard-revision": digest([self._revision, zone], 12)}}
+
+
+@dataclass
+class Servers:
+    graph: Graph
+    blueprint: Blueprint
+    network: Network
+    firewall: Firewall
+    stores: Stores
+    key: Resource | None
+
+    def pool(self, pool: PoolPlan) -> dict[str, Value]:
+        """Add the pool, and give its part of the outputs. No node depends on the count."""
+        shares = [[s.spec.tier, s.spec.share_network] for s in self.blueprint.storage.values()]
+        design = Design(
+            pool.machine.name,
+            pool.image,
+            pool.spec.disk,
+            user_data(boot(self.blueprint, pool, self.stores.sources)),
+            [self.firewall.nodes.id, *self.firewall.users_own],
+            public=self.blueprint.access.public_nodes,
+            needs=self.firewall.nodes.rules,
+            rests_on=[self._place(), shares],
+            stores=self.stores,
+        )
+        groups = [self._group(pool, first) for first in range(0, pool.nodes.max, GROUP_MEMBERS)]
+        zones = pool.zones or (None,)
+        nodes = [
+            self._server(
+                f"{pool.label}_{index}",
+                f"{pool.name}-{index}",
+                design,
+                zones[index % len(zones)],
+                groups[index // GROUP_MEMBERS],
+            )
+            for index in range(pool.nodes.max)
+        ]
+        return {"nodes": nodes}
+
+    def jumphost(self) -> dict[str, Value] | None:
+        blueprint = self.blueprint
+        if not (plan := blueprint.jumphost) or not self.firewall.jumphost:
+            return None
+        design = Design(
+            plan.machine.name,
+            plan.image,
+            jumphost_disk(blueprint),
+            jumphost_user_data(blueprint.spec.access.user, blueprint.public_keys),
+            [self.firewall.jumphost.id],
+            public=True,
+            needs=(),
+            rests_on=self._place(),
+        )
+        return self._server(JUMPHOST, JUMPHOST, design, blueprint.home_zone, None)
+
+    def _place(self) -> object:
+        return (
+            self.network.cidr,
+            self.blueprint.spec.network.id,
+            self.blueprint.spec.network.subnets,
+        )
+
+    def _group(self, pool: PoolPlan, first: int) -> Text:
+        """Nodes that share a host talk fastest. Hard affinity would cap a pool at one host."""
+        return self.graph.add(
+            "openstack_compute_servergroup_v2",
+            f"{pool.label}_{first}",
+            name=self.blueprint.name(pool.name, str(first)),
+            policies=["soft-affinity"],
+        )["id"]
+
+    def _server(
+        self, label: str, node: str, design: Design, zone: str | None, group: Text | None
+    ) -> dict[str, Value]:
+        name, hints = self.blueprint.name(node), design.hints(zone)
+        port = self._port(label, name, design)
+        floating = self._floating_ip(label, port) if design.public else None
+        client = Client(label, port["all_fixed_ips"][0], floating["address"] if floating else None)
+        admitted = design.stores.admit(client) if design.stores else ()
+        image, local = design.image.pinned or design.image.name, design.disk.ephemeral
+        server = self.graph.add(
+            "openstack_compute_instance_v2",
+            label,
+            name=name,
+            flavor_name=design.flavor,
+            availability_zone=zone,
+            key_pair=self.key["name"] if self.key else None,
+            user_data=design.user_data,
+            metadata={NODE_TAG: node},
+            network=[{"port": port["id"]}],
+            scheduler_hints=[{"group": group, **hints}],
+            image_id=image if local and is_id(image) else None,
+            image_name=image if local and not is_id(image) else None,
+            block_device=None if local else [self._volume(label, name, design, hints)],
+            # Operators rename and withdraw images, and the provider reads back what it finds.
+            ignore_changes=["image_id", "image_name"] if local else [],
+            depends_on=[*self.network.routing, *design.needs, *admitted, *filter(None, [floating])],
+        )
+        addresses = {"private_ip": client.private_ip, "public_ip": client.public_ip}
+        return {"name": node, "id": server["id"], **addresses}
+
+    def _port(self, label: str, name: str, design: Design) -> Resource:
+        subnet = self.network.subnet
+        return self.graph.add(
+            "openstack_networking_port_v2",
+            label,
+            name=name,
+            network_id=self.network.id,
+            admin_state_up=True,
+            fixed_ip=[{"subnet_id": subnet}] if subnet else None,
+            security_group_ids=design.security_groups,
+        )
+
+    def _floating_ip(self, label: str, port: Resource) -> Resource:
+        return self.graph.add(
+            "openstack_networking_floatingip_v2",
+            label,
+            pool=self.network.external,
+            port_id=port["id"],
+            depends_on=self.network.routing,
+        )
+
+    def _volume(self, label: str, name: str, design: Design, hints: Value) -> Value:
+        """A resource of its own, destroyed after its server.
+
+        A volume that Nova makes has no name or metadata, so nothing could find it if it leaked.
+        Nor may Nova delete this one: a server that failed to start is replaced on the same volume.
+        """
+        volume = self.graph.add(
+            "openstack_blockstorage_volume_v3",
+            label,
+            name=name,
+            size=design.disk.size,
+            volume_type=design.disk.type,
+            # Cinder takes an image's name here too.
+            image_id=design.image.pinned or design.image.name,
+            scheduler_hints=[hints],
+            # Cinder adds metadata of its own, and reports a type's name when given its id.
+            ignore_changes=["metadata", "volume_type"],
+            # Cinder may have to fetch and convert an image of tens of gigabytes.
+            long_timeouts=["create"],
+        )
+        return {
+            "source_type": "volume",
+            "destination_type": "volume",
+            "uuid": volume["id"],
+            "boot_index": 0,
+        }

@@ -1,0 +1,1 @@
+"""What happens when a pool does not get its nodes."""

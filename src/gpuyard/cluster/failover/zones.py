@@ -1,0 +1,70 @@
+"""Chooses where a pool goes next, when its zone has no machines."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from gpuyard.compiler import Compiled
+from gpuyard.planning.blueprint import PoolPlan
+from gpuyard.planning.record import Record
+from gpuyard.provider.names import JUMPHOST
+
+Exhausted = Mapping[str, Collection[str]]
+"""The zones that have failed, by pool."""
+
+
+def failed_zones(pool: PoolPlan, addresses: Collection[str]) -> set[str]:
+    """Static nodes take their pool's zones in turn. A group has tried all of its own."""
+    numbers = [address.rpartition("_")[2] for address in addresses]
+    if pool.zones and pool.static and numbers and all(map(str.isdecimal, numbers)):
+        return {pool.zones[int(number) % len(pool.zones)] for number in numbers}
+    return set(pool.zones)
+
+
+def elsewhere(compiled: Compiled, exhausted: Exhausted, new: Collection[str]) -> Record | None:
+    """The record with the pools out of those zones, or None if one has nowhere left to go.
+
+    Only the pools, file systems and jump host that are named in `new` may move.
+    """
+    blueprint, cloud, record = compiled.blueprint, compiled.cloud, compiled.blueprint.record
+    spec, home, pools = blueprint.spec, blueprint.home_zone, blueprint.pools
+    allowed = list(dict.fromkeys(spec.zone or cloud.catalog.regions().get(spec.region, ())))
+
+    def suits(pool: PoolPlan, zone: str) -> bool:
+        sold = cloud.catalog.sells(pool.machine, spec.region, [zone])
+        return sold and zone not in exhausted.get(pool.name, ())
+
+    stuck = [p for p in pools.values() if set(p.zones) & set(exhausted.get(p.name, ()))]
+    zonal = [s for s in blueprint.storage.values() if s.created and cloud.is_zonal(s.spec)]
+    if any(pool.name not in new for pool in stuck):
+        return None
+    moves: dict[str, object] = {}
+    if zonal and any(home in pool.zones for pool in stuck):
+        # The file system is new and empty, so it moves too, with all the pools that are beside it.
+        beside = [pool for pool in pools.values() if home in pool.zones]
+        homes = [zone for zone in allowed if all(suits(pool, zone) for pool in beside)]
+        moving = [*(pool.name for pool in beside), *(store.name for store in zonal)]
+        if jumphost := blueprint.jumphost:
+            homes = [z for z in homes if cloud.catalog.sells(jumphost.machine, spec.region, [z])]
+            moving.append(JUMPHOST)
+        kept = any(store.spec.protect for store in zonal)
+        reserved = any(pool.spec.capacity.kind in ("block", "reservation") for pool in beside)
+        if not homes or kept or reserved or not set(moving) <= set(new):
+            return None
+        moves = {"zone": homes[0], **{_key(pool.name): homes[:1] for pool in beside}}
+    for pool in stuck:
+        order = sorted(allowed, key=lambda zone: zone not in pool.zones)
+        if not (zones := [zone for zone in order if suits(pool, zone)][: len(pool.zones)]):
+            return None
+        moves.setdefault(_key(pool.name), zones)
+    if not moves:
+        return None
+    choices = {key: record.choices[key] | {"value": value} for key, value in moves.items()}
+    return replace(record, choices=record.choices | choices)
+
+
+def zones_in(record: Record, pool: str) -> tuple[str, ...]:
+    return tuple(record.choices.get(_key(pool), {}).get("value", ()))
+
+
+def _key(pool: str) -> str:
+    return f"pools.{pool}.zones"

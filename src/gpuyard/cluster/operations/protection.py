@@ -1,0 +1,84 @@
+"""`protect`: which file systems no command may destroy, and what they need to go on existing."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from gpuyard.diagnostics import listed, quoted
+from gpuyard.errors import Declined, GpuyardError
+from gpuyard.planning.record import Record
+from gpuyard.provider import names
+from gpuyard.provider.cloud import Cloud
+from gpuyard.provider.inventory import CloudResource
+from gpuyard.spec import Spec
+from gpuyard.tofu.runner import Change
+from gpuyard.tofu.state import Entry
+
+
+def in_force(record: Record, spec: Spec | None) -> list[str]:
+    """Protection lasts until a spec says `protect: false`. Saying nothing does not end it."""
+    storage = spec.storage.items() if spec else ()
+    said = {name: store.protect for name, store in storage if store.given("protect")}
+    return sorted(name for name in {*record.protected, *said} if said.get(name, True))
+
+
+def lifted(
+    record: Record, spec: Spec | None, unprotect: Collection[str], resumed: bool = False
+) -> list[str]:
+    """What stays protected, once the user has given up these by name.
+
+    `resumed`: an earlier `down` may have been given the same names, and recorded that.
+    """
+    protected = in_force(record, spec)
+    unprotect = [unprotect] if isinstance(unprotect, str) else unprotect
+    for name in unprotect:
+        if name not in protected and not resumed:
+            hint = f"it protects {listed(protected) or 'none'}"
+            raise GpuyardError(f"{record.name} has no protected storage {quoted(name)}", hint)
+    return [name for name in protected if name not in unprotect]
+
+
+def enforce(protected: Collection[str], changes: Iterable[Change], cloud: Cloud) -> None:
+    for change in changes:
+        lost = change.type in cloud.data_types and change.action in ("replace", "delete")
+        if lost and (name := _storage(change.address)) in protected:
+            raise Declined(
+                f"this would destroy the file system {name}, which is protected; "
+                "nothing was changed",
+                f"undo that change; or, to give up its data, keep storage.{name} in the spec for "
+                "one `up` with protect: false",
+            )
+
+
+class Kept:
+    """The ids of the protected file systems and of what they need, growing with each listing."""
+
+    def __init__(self, protected: Collection[str], cloud: Cloud, state: Sequence[Entry]) -> None:
+        self.protected = protected
+        self.cloud = cloud
+        self.state = state
+        self._systems = [
+            one
+            for one in state
+            if one.type in cloud.data_types and _storage(one.address) in protected
+        ]
+        self.ids = {one.id for one in self._systems}
+
+    def among(self, found: Sequence[CloudResource], complete: bool) -> list[CloudResource]:
+        """`complete`: no listing was denied, so that what is not in `found` does not exist."""
+        for one in found:
+            # One that has lost its tag could be any of them.
+            named = one.storage in self.protected if one.storage else self.protected
+            if one.id in self.ids or (one.type in self.cloud.data_types and named):
+                self.ids |= {one.id, *one.needs}
+        listed = {one.id for one in found}
+        for system in self._systems:
+            if not complete and system.id not in listed:
+                self.ids |= {one.id for one in self.state if one.address in system.dependencies}
+        return [one for one in found if one.id in self.ids]
+
+    def addresses(self) -> set[str]:
+        return {one.address for one in self.state if one.id in self.ids}
+
+
+def _storage(address: str) -> str | None:
+    owner = names.owner(address)
+    return str(owner[1]) if owner[:1] == ("storage",) else None

@@ -1,0 +1,1 @@
+"""Brings the engine's state and the cloud into agreement."""

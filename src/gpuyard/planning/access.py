@@ -1,0 +1,48 @@
+"""How people reach a cluster's nodes, and how the nodes reach the internet."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from gpuyard.provider.account import Node
+from gpuyard.spec import Spec
+
+
+@dataclass(frozen=True)
+class AccessPlan:
+    """All that follows from `access.via`. Other code asks this, and never compares `via`."""
+
+    via: str
+    own_network: bool = False
+    ssh_from_given: bool = False
+
+    @classmethod
+    def of(cls, spec: Spec) -> Self:
+        return cls(spec.access.via, bool(spec.network.id), spec.access.ssh_from is not None)
+
+    @property
+    def public_nodes(self) -> bool:
+        """Whether each node has a public address."""
+        return self.via == "public"
+
+    @property
+    def needs_jumphost(self) -> bool:
+        return self.via == "jumphost"
+
+    @property
+    def needs_nat(self) -> bool:
+        """A user's own network brings its own way out."""
+        return not self.public_nodes and not self.own_network
+
+    @property
+    def from_internet(self) -> bool:
+        """Whether SSH comes in over the internet, and not over the user's VPN or peering."""
+        return self.public_nodes or self.needs_jumphost
+
+    @property
+    def admits_caller(self) -> bool:
+        """Whether SSH is open to the address from which `up` runs."""
+        return self.from_internet and not self.ssh_from_given
+
+    def ssh_address(self, node: Node) -> str | None:
+        """The address that this machine, or its jump host, dials."""
+        return node.public_ip if self.public_nodes else node.private_ip

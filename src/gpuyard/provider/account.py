@@ -1,0 +1,200 @@
+"""The live side of a cloud: what exists right now, as its API tells it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from gpuyard.errors import GpuyardError
+from gpuyard.provider.inventory import CloudResource, Leftovers, Search, gather
+
+if TYPE_CHECKING:
+    from gpuyard.catalog import Machine
+    from gpuyard.diagnostics import Diagnostic
+    from gpuyard.graph import Graph
+    from gpuyard.planning.blueprint import Blueprint, PoolPlan
+    from gpuyard.planning.outputs import Outputs, PoolOutputs
+    from gpuyard.provider.bucket import Bucket
+    from gpuyard.spec import Spec
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Target:
+    region: str
+    account: str | None = None
+    emulator: str | None = None
+    """The sandbox's URL. With it, nothing is read from the environment or sent elsewhere."""
+
+
+class Role(StrEnum):
+    """What a machine is for."""
+
+    NODE = "node"
+    JUMPHOST = "jumphost"
+
+    @classmethod
+    def of(cls, pool: str | None) -> Role:
+        """From a machine's pool tag. Only the jump host has none."""
+        return cls.NODE if pool else cls.JUMPHOST
+
+
+class NodeState(StrEnum):
+    """What is gone is not listed, and so has no state."""
+
+    PENDING = "pending"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+    @property
+    def billed(self) -> bool:
+        return self in (NodeState.PENDING, NodeState.RUNNING)
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    name: str
+    pool: str | None
+    """Only a machine with the role `NODE` has one."""
+    state: NodeState
+    machine: str
+    zone: str | None = None
+    private_ip: str | None = None
+    public_ip: str | None = None
+    revision: str | None = None
+    """Differs from its pool's `revision` output once the node is outdated."""
+    role: Role = Role.NODE
+
+    @property
+    def running(self) -> bool:
+        return self.state == NodeState.RUNNING
+
+
+def in_order(nodes: Iterable[Node]) -> list[Node]:
+    """Within a pool, names differ only in a number or a suffix, so node 10 follows node 9."""
+    return sorted(nodes, key=lambda node: (node.pool or "", len(node.name), node.name))
+
+
+class Account(ABC):
+    """What every cloud's account does. It opts into more by also subclassing those below.
+
+    Every method raises `CloudError`, and never an SDK's own exception.
+    """
+
+    parallel_searches = 1
+    """How many of `searches` may run at once."""
+
+    @abstractmethod
+    def identity(self) -> str:
+        """The account or project that the credentials lead to."""
+
+    @abstractmethod
+    def nodes(self, cluster_id: str) -> list[Node]:
+        """Every machine that carries the id, whatever its role, as `in_order` gives them."""
+
+    @abstractmethod
+    def searches(self, cluster_id: str | None) -> Mapping[str, Search]:
+        """For each kind, in the order of deletion: what carries the id, or with None any id."""
+
+    @abstractmethod
+    def remove(self, resource: CloudResource) -> None:
+        """Begin to delete it, without waiting. That it is gone already is no error."""
+
+    def leftovers(self, cluster_id: str | None) -> Leftovers:
+        return gather(self.searches(cluster_id), self.parallel_searches)
+
+    def require(self, capability: Callable[[], T]) -> T:
+        """Itself, as one of the classes below. (A `type[T]` could not be abstract.)"""
+        if not isinstance(self, cast(type, capability)):
+            raise GpuyardError(f"this cloud's account does not offer {capability.__name__}")
+        return cast(T, self)
+
+    def desired(self, pool: PoolOutputs) -> int:
+        """How many nodes the pool is trying to have."""
+        return self.require(Groups).group_size(pool) if pool.group else len(pool.nodes)
+
+    def provider_environment(self, environment: Mapping[str, str]) -> Mapping[str, str]:
+        """The environment in which the provider signs in as this account does."""
+        return environment
+
+    def provider_settings(self) -> Mapping[str, str | int | None]:
+        """Settings to lay over the graph's in that environment. None removes one."""
+        return {}
+
+    def pin_image(self, name: str) -> str | None:
+        """The image that `name` means today, if it is a name that follows the latest release."""
+        return None
+
+    def preflight(self, blueprint: Blueprint) -> Iterable[Diagnostic]:
+        """Findings that need the account. Runs before anything is created."""
+        return ()
+
+    def launch_failure(self, outputs: Outputs, pool: str | None, since: float) -> str | None:
+        """The cloud's own reason for a node that failed to start after the Unix time `since`."""
+        return None
+
+    def cause(self, error: str) -> str | None:
+        """The cloud's own reason for an error of the provider's that does not give it."""
+        return None
+
+    def grants(self, cluster_id: str, spec: Spec) -> Leftovers:
+        """What the cluster wrote into the policies of the user's own buckets and secrets."""
+        return Leftovers()
+
+    def attachments(self, graph: Graph, ids: Mapping[str, str]) -> dict[str, str]:
+        """Import ids, by address, of the routes, rules and the like that exist on what `ids` has.
+
+        These carry no mark of their own, and creating one a second time would fail.
+        """
+        return {}
+
+
+class Groups(ABC):
+    """For `Feature.MANAGED_GROUPS` and `Feature.AUTOSCALING`."""
+
+    @abstractmethod
+    def group_size(self, pool: PoolOutputs) -> int:
+        """How many nodes the pool's group is trying to have."""
+
+    @abstractmethod
+    def resize(self, pool: PoolOutputs, count: int) -> None: ...
+
+    @abstractmethod
+    def protect(self, pool: PoolOutputs, busy: Sequence[str], freed: Sequence[str]) -> None:
+        """Keep an autoscaled pool's `busy` nodes from scale-in, and no longer the `freed` ones."""
+
+    @abstractmethod
+    def replace(self, pool: PoolOutputs, node: Node) -> None:
+        """Have the pool's group end this node and start another. It does not wait."""
+
+
+class Buckets(ABC):
+    """For `Feature.SHARED_STATE`."""
+
+    @abstractmethod
+    def bucket(self, name: str) -> Bucket: ...
+
+
+class FutureCapacity(ABC):
+    """For a cloud whose groups can wait until reserved capacity begins."""
+
+    @abstractmethod
+    def begins(self, pool: PoolPlan) -> datetime | None:
+        """When the pool's reserved capacity begins or began."""
+
+
+class MachineTypes(ABC):
+    """For a cloud with no offline catalog."""
+
+    @abstractmethod
+    def gpu_machines(self) -> list[Machine]:
+        """The account's machines that have GPUs, or may."""

@@ -1,0 +1,98 @@
+"""What a spec can ask for that a cloud may not have. Each is refused until a cloud lists it."""
+
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+
+from gpuyard.diagnostics import KeyPath
+from gpuyard.spec import Pool, Serve, Spec, Storage
+
+Uses = Callable[[Spec], Iterable[KeyPath]]
+
+
+class Feature(StrEnum):
+    """Each value is its name in messages and in the support table."""
+
+    MANAGED_GROUPS = "managed groups"
+    AUTOSCALING = "autoscaling"
+    SPOT = "spot"
+    FLEX_START = "flex-start"
+    RESERVATIONS = "reservations"
+    CAPACITY_BLOCKS = "Capacity Blocks"
+    SECRETS = "secrets"
+    SERVING = "serving"
+    LOAD_BALANCERS = "load balancers"
+    API_KEYS = "API keys"
+    PROXY_SUBNET = "a proxy-only subnet"
+    LUSTRE = "Lustre"
+    NFS = "NFS"
+    BUCKETS = "buckets"
+    LUSTRE_SOURCE = "Lustre linked to a bucket"
+    PROTECTED_STORAGE = "protected storage"
+    EXTERNAL_NETWORK = "an external network"
+    NAME_SERVERS = "your own name servers"
+    SHARE_NETWORKS = "share networks"
+    SECURITY_GROUPS = "your own security groups"
+    TTL = "a time limit"
+    SHARED_STATE = "shared state"
+
+
+def _pools(key: str, test: Callable[[Pool], object]) -> Uses:
+    return lambda spec: [("pools", name, key) for name, pool in spec.pools.items() if test(pool)]
+
+
+def _storage(key: str, test: Callable[[Storage], object]) -> Uses:
+    return lambda spec: [("storage", name, key) for name, s in spec.storage.items() if test(s)]
+
+
+def _key(path: KeyPath, test: Callable[[Spec], object]) -> Uses:
+    return lambda spec: [path] if test(spec) else []
+
+
+def _capacity(kind: str) -> Uses:
+    return _pools("capacity", lambda pool: pool.capacity.kind == kind)
+
+
+def balancer_keys(serve: Serve) -> list[str]:
+    """The keys that ask for what only a balancer does."""
+    keys = [
+        key for key in ("allow_from", "certificate", "domain", "insecure") if getattr(serve, key)
+    ]
+    return ["expose", *keys] if serve.public else keys
+
+
+def _serve(keys: Callable[[Serve], Iterable[str]]) -> Uses:
+    return lambda spec: [
+        ("pools", name, "serve", key)
+        for name, pool in spec.pools.items()
+        if pool.serve
+        for key in keys(pool.serve)
+    ]
+
+
+KEYS: dict[Feature, Uses] = {
+    Feature.MANAGED_GROUPS: _pools("group", lambda pool: pool.group == "managed"),
+    Feature.AUTOSCALING: _pools("nodes", lambda pool: not pool.nodes.fixed),
+    Feature.SPOT: _capacity("spot"),
+    Feature.FLEX_START: _capacity("flex-start"),
+    Feature.RESERVATIONS: _capacity("reservation"),
+    Feature.CAPACITY_BLOCKS: _capacity("block"),
+    Feature.SECRETS: _pools("secrets", lambda pool: pool.secrets),
+    Feature.SERVING: _pools("serve", lambda pool: pool.serve),
+    Feature.LOAD_BALANCERS: _serve(balancer_keys),
+    Feature.API_KEYS: _serve(lambda serve: ["api_key"] if serve.api_key else []),
+    Feature.PROXY_SUBNET: _key(("network", "proxy_subnet"), lambda spec: spec.network.proxy_subnet),
+    Feature.LUSTRE: _storage("type", lambda store: store.type == "lustre"),
+    Feature.NFS: _storage("type", lambda store: store.type == "nfs"),
+    Feature.BUCKETS: _storage("type", lambda store: store.type == "bucket"),
+    Feature.LUSTRE_SOURCE: _storage("source", lambda store: store.source),
+    Feature.PROTECTED_STORAGE: _storage("protect", lambda store: store.protect),
+    Feature.EXTERNAL_NETWORK: _key(("network", "external"), lambda spec: spec.network.external),
+    Feature.NAME_SERVERS: _key(("network", "dns"), lambda spec: spec.network.dns),
+    Feature.SHARE_NETWORKS: _storage("share_network", lambda store: store.share_network),
+    Feature.SECURITY_GROUPS: _key(
+        ("network", "security_groups"), lambda spec: spec.network.security_groups
+    ),
+    Feature.TTL: _key(("ttl",), lambda spec: spec.ttl is not None),
+    Feature.SHARED_STATE: _key(("state",), lambda spec: spec.state),
+}
+"""For each feature, the keys of a spec that ask for it."""

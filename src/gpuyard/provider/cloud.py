@@ -1,0 +1,116 @@
+"""What a cloud must provide. A new cloud is one folder with one subclass of `Cloud`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from gpuyard.catalog import Catalog, Machine
+from gpuyard.diagnostics import Diagnostic, KeyPath
+from gpuyard.graph import Graph, Provider
+from gpuyard.node.boot import Boot
+from gpuyard.provider.account import Account, Target
+from gpuyard.provider.capabilities import KEYS, Feature
+from gpuyard.provider.errors import KnownError
+from gpuyard.provider.pulumi import Sdk
+from gpuyard.spec import Spec, Storage
+from gpuyard.spec.models import Section
+
+if TYPE_CHECKING:
+    from gpuyard.planning.addresses import Need
+    from gpuyard.planning.bill import Pricing
+    from gpuyard.planning.blueprint import Blueprint, PoolPlan
+    from gpuyard.planning.machines import Chosen
+
+Check = Callable[["Blueprint"], Iterable[Diagnostic]]
+S = TypeVar("S", bound=Section)
+
+
+def _lowered(section: S, key: str) -> S:
+    value = getattr(section, key)
+    return section.model_copy(update={key: value.lower()}) if value else section
+
+
+class Cloud(ABC):
+    name: str
+    title: str
+    provider: Provider
+    catalog: Catalog
+    checks: Sequence[Check] = ()
+    supports: frozenset[Feature] = frozenset()
+    alternatives: Mapping[Feature, str] = {}
+    """For a feature that it does not support: why, and what to use instead."""
+    known_errors: Sequence[KnownError] = ()
+    machine_types: frozenset[str]
+    """Resource types whose replacement ends running machines."""
+    data_types: frozenset[str]
+    """Resource types whose destruction loses data."""
+    disk_types: frozenset[str] = frozenset()
+    """Resource types of boot disks that are apart from their machine, and so are replaced too."""
+    rolls_on: str | None = None
+    """The attribute of a serving pool's group whose change makes the cloud replace its nodes."""
+    bucket_scheme: str | None = None
+    """How the URL of one of its buckets begins."""
+    jumphost_machines: Sequence[str] = ()
+    """In order of preference."""
+    user_data_limit: int
+    """Bytes, before any encoding."""
+
+    def unsupported(self, spec: Spec) -> Iterator[tuple[Feature, KeyPath]]:
+        """Each key that asks for a feature which this cloud does not list."""
+        for feature in Feature:
+            if feature not in self.supports:
+                yield from ((feature, at) for at in KEYS[feature](spec))
+
+    def normalize(self, spec: Spec) -> Spec:
+        """The cloud's own names are lower case, however they were typed."""
+        pools = {name: _lowered(pool, "machine") for name, pool in spec.pools.items()}
+        for name, pool in pools.items():
+            if pool.disk.type:
+                pools[name] = pool.model_copy(update={"disk": _lowered(pool.disk, "type")})
+        storage = {name: _lowered(store, "tier") for name, store in spec.storage.items()}
+        zones = tuple(zone.lower() for zone in spec.zone)
+        lowered = {"zone": zones, "pools": pools, "storage": storage}
+        return _lowered(spec, "region").model_copy(update=lowered)
+
+    @abstractmethod
+    def machine(self, spec: Spec, pool: str) -> Chosen:
+        """The machine of a pool that has `gpus`, `machine` or both."""
+
+    def jumphost_machine(self, name: str) -> Machine:
+        return self.catalog.find(name.lower()) or Machine(name.lower(), known=False)
+
+    @abstractmethod
+    def default_image(self, spec: Spec, machine: Machine) -> str: ...
+
+    def chooses_zones(self, spec: Spec) -> bool:
+        """Whether the catalog is to place what the spec leaves open."""
+        return True
+
+    @abstractmethod
+    def is_zonal(self, storage: Storage) -> bool:
+        """Whether nodes should share this storage's zone."""
+
+    @abstractmethod
+    def subnets(self, blueprint: Blueprint) -> Mapping[str, Need]:
+        """The subnets to cut from `network.cidr`, under keys that stay the same from run to run."""
+
+    @abstractmethod
+    def boot(self, blueprint: Blueprint, pool: PoolPlan) -> Boot:
+        """The pool's boot, with placeholders for the addresses of storage."""
+
+    @abstractmethod
+    def graph(self, blueprint: Blueprint) -> Graph:
+        """Called only on a blueprint with no error."""
+
+    @abstractmethod
+    def pricing(self, blueprint: Blueprint) -> Pricing: ...
+
+    def pulumi_sdk(self) -> Sdk | None:
+        """Without one, Pulumi refuses the cloud."""
+        return None
+
+    @abstractmethod
+    def account(self, target: Target) -> Account:
+        """The one way to a cloud SDK. Import it here, not before."""

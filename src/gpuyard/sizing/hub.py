@@ -1,0 +1,149 @@
+"""Finds a model's shape: in a folder, built in, in the cache, or else once from the hub."""
+
+import json
+import os
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urljoin, urlsplit
+
+from gpuyard import catalog, files, log
+from gpuyard.diagnostics import nearest, quoted
+from gpuyard.sizing.architectures import shape_of
+from gpuyard.sizing.shape import GatedModel, ModelError, NoSuchModel, NotAModel, Shape
+from gpuyard.spec.serve_values import is_address, is_hub_id
+
+HUB = "https://huggingface.co"
+LARGEST_CONFIG = 8 * 2**20
+TIMEOUT_SECONDS = 15
+MOST_REDIRECTS = 5
+_KINDS = "a model is a hub id such as Qwen/Qwen3-8B, a folder, or a config.json"
+_LOCAL = "give the path of its config.json instead"
+
+
+def shape(
+    model: str, revision: str | None = None, folder: Path = Path(), fetch: bool = True
+) -> Shape:
+    """`model` is a hub id, or a path from `folder`. Raises `ModelError`."""
+    path = folder / os.path.expanduser(model)  # noqa: PTH111 (Path's raises on an unknown user)
+    present = os.path.exists(path)  # noqa: PTH110 (Path's raises if too long)
+    if is_address(model) and not present:
+        hint = "mount a bucket under storage, and name the folder" if "://" in model else _KINDS
+        raise NotAModel("it is neither a hub id nor a path", hint)
+    if present or not is_hub_id(model):
+        return replace(shape_of(_read(path)), local=True)
+    entry = built_in().get(model.lower()) or _cached(model, revision or "main", fetch)
+    return replace(shape_of(entry["config"]), gated=bool(entry.get("gated")))
+
+
+@cache
+def built_in() -> dict[str, Any]:
+    """By hub id, in lower case."""
+    entries = catalog.data(__file__, "models")["models"]
+    return {name.lower(): entry for entry in entries for name in entry["ids"]}
+
+
+def _read(path: Path) -> Any:
+    try:
+        path = path / "config.json" if path.is_dir() else path
+        with path.open("rb") as file:
+            return _parsed(file.read(LARGEST_CONFIG))
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}", _KINDS) from error
+
+
+def _parsed(data: bytes) -> Any:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        raise ModelError("its config is not JSON") from None
+
+
+def _cached(model: str, revision: str, fetch: bool) -> Any:
+    hub = os.environ.get("HF_ENDPOINT", "").rstrip("/") or HUB
+    url = f"{hub}/{model}/resolve/{quote(revision, safe='')}/config.json"
+    path = files.cache() / "models" / f"{quote(url, safe='')[-200:]}"
+    with log.ignoring(OSError, ValueError, TypeError, KeyError, why="the hub is asked instead"):
+        if (entry := json.loads(path.read_bytes()))["url"] == url:
+            return entry
+    if not fetch or os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
+        why = "HF_HUB_OFFLINE is set" if fetch else "the sandbox makes no outside call"
+        hint = _or_a_slip(model, f"run `gpuyard fit {model}` once online, or {_LOCAL}")
+        raise ModelError(f"offline: its config is neither built in nor cached, and {why}", hint)
+    entry = _download(model, url)
+    with log.ignoring(OSError, why="an unwritten cache costs only another download"):
+        files.private_folder(path.parent)
+        files.write_json(path, entry)
+    return entry
+
+
+def _download(model: str, url: str) -> dict[str, Any]:
+    """Asks without a token first, which tells whether nodes will need one."""
+    status, reason, body = _get(url, None)
+    gated, token = status in (401, 403), _token()
+    if gated and token:
+        status, reason, body = _get(url, token)
+    if status == 200:
+        return {"url": url, "gated": gated, "config": _parsed(body)}
+    if reason == "GatedRepo":
+        remedy = "your token has no access to it" if token else "set HF_TOKEN here"
+        raise GatedModel("it is gated", f"accept its terms at {HUB}/{model}; {remedy}")
+    if status not in (401, 404):
+        remedy = "check the name" if status == 403 else "try again later"
+        raise ModelError(f"the hub answered {status}", _or_a_slip(model, f"{remedy}, or {_LOCAL}"))
+    if reason == "RevisionNotFound":
+        raise NoSuchModel("the hub has no such revision of it")
+    if reason == "EntryNotFound":
+        raise ModelError("it has no config.json on the hub")
+    if status == 401 and not token:
+        # To a stranger, a private model looks like none.
+        hint = _or_a_slip(model, "if it is yours, set HF_TOKEN")
+        raise NoSuchModel("it is missing from the hub, or private", hint)
+    raise NoSuchModel("it is missing from the hub", _or_a_slip(model, "check the name"))
+
+
+def _or_a_slip(model: str, hint: str) -> str:
+    """A name with no owner is compared with the others' last parts."""
+    ids = [name for entry in built_in().values() for name in entry["ids"]]
+    names = {name if "/" in model else name.partition("/")[2]: name for name in ids}
+    near = nearest(model, names)
+    return f"did you mean {names[near]}? If not, {hint}" if near else hint
+
+
+def _token() -> str | None:
+    """Where the hub's own client keeps it."""
+    token = os.environ.get("HF_TOKEN", "")
+    with log.ignoring(OSError, RuntimeError, UnicodeError, why="most models need no token"):
+        home = Path(os.environ.get("HF_HOME") or "~/.cache/huggingface").expanduser()
+        token = token or (home / "token").read_text(encoding="ascii")
+    return token.strip() if re.fullmatch(r"\s*[!-~]+\s*", token) else None
+
+
+def _get(url: str, token: str | None) -> tuple[int, str | None, bytes]:
+    """The status, the hub's name for an error, and the body. The token never leaves the hub."""
+    from http.client import HTTPException
+    from urllib import request
+
+    # With no redirect handler and no error processor, each answer comes back as it is.
+    opener = request.OpenerDirector()
+    for handler in (request.ProxyHandler, request.HTTPHandler, request.HTTPSHandler):
+        opener.add_handler(handler())
+    opener.add_handler(request.UnknownHandler())
+    try:
+        hub = urlsplit(url)[:2]
+        for _ in range(MOST_REDIRECTS):
+            trusted = token and urlsplit(url)[:2] == hub
+            asked = request.Request(
+                url, headers={"Authorization": f"Bearer {token}"} if trusted else {}
+            )
+            with opener.open(asked, timeout=TIMEOUT_SECONDS) as answer:
+                if answer.status // 100 != 3:
+                    body = answer.read(LARGEST_CONFIG)
+                    return answer.status, answer.headers.get("X-Error-Code"), body
+                url = urljoin(url, answer.headers.get("Location", ""))
+    except (OSError, ValueError, HTTPException) as error:
+        cause = quoted(getattr(error, "reason", error), 100)
+        raise ModelError(f"offline: the hub cannot be reached ({cause})", _LOCAL) from error
+    raise ModelError("the hub redirects without end", _LOCAL)

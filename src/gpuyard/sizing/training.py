@@ -1,0 +1,66 @@
+"""How many GPUs fine-tuning takes. Every figure follows from `assumptions`; none is measured."""
+
+import math
+from dataclasses import dataclass
+
+from gpuyard.catalog import Machine
+from gpuyard.sizing import gpus
+from gpuyard.sizing.serving import OVERHEAD, UTILISATION, Load
+
+USUAL_SEQUENCE = 2048
+LORA_RANK = 16
+# 16-bit weight and gradient, and in 32 bits a master weight and Adam's two moments.
+ADAM_BYTES = 2 + 2 + 4 + 4 + 4
+# Bytes for a token and a hidden unit while one layer is computed again.
+LAYER_BYTES = 34
+# 16-bit logits, their 32-bit copy and its gradient.
+LOGIT_BYTES = 2 + 4 + 4
+METHODS = {"full": "Full fine-tuning", "lora": "LoRA"}
+
+
+@dataclass(frozen=True)
+class Training:
+    load: Load
+    """Its context is the sequence length, and its concurrency the batch of one GPU."""
+    method: str
+
+    @property
+    def trained(self) -> int:
+        shape = self.load.shape
+        return shape.parameters if self.method == "full" else LORA_RANK * shape.edges
+
+    @property
+    def sharded(self) -> int:
+        """Bytes that all the GPUs share between them."""
+        return ADAM_BYTES * self.trained + (0 if self.method == "full" else self.load.weights)
+
+    @property
+    def activations(self) -> int:
+        """Bytes on each GPU."""
+        shape = self.load.shape
+        token = shape.hidden * (2 * shape.layers + LAYER_BYTES) + shape.vocabulary * LOGIT_BYTES
+        return token * self.load.tokens
+
+    def nodes(self, machine: Machine) -> int | None:
+        """None where no number will do. Without a fast network, only one node will."""
+        if not machine.gpus or not gpus.has_bfloat16(machine):
+            return None
+        free = UTILISATION * gpus.memory(machine) - OVERHEAD - self.activations
+        if machine.gpus == 1:
+            return 1 if self.sharded <= free else None
+        # The layer at work and the next one, gathered in 16 bits.
+        free -= 2 * 2 * self.load.shape.matrices / self.load.shape.layers
+        count = math.ceil(self.sharded / free / machine.gpus) if free > 0 else 0
+        return count if count == 1 or (count and machine.fabric) else None
+
+
+def assumptions(load: Load) -> list[str]:
+    return [
+        f"Sequences of {load.context:,} tokens, {load.concurrency} at a time on each GPU, in "
+        "bfloat16, with every layer's activations computed again and nothing offloaded.",
+        f"Adam takes {ADAM_BYTES} bytes for each trained parameter, sharded over all GPUs "
+        "(FSDP or ZeRO-3).",
+        f"LoRA has rank {LORA_RANK} on every linear layer but the experts; the frozen weights "
+        "are sharded too.",
+        "More than one node is offered only for machines with several GPUs and a fast network.",
+    ]
