@@ -9,16 +9,18 @@ from pathlib import Path
 
 from benchmarks.measure import Sample, ratio
 from gpuyard.remote import openssh
-from gpuyard.remote.connect import connect
+from gpuyard.remote.openssh import OpenSsh
 from tests.system.ssh.hosts import hosts
 
 HOSTS = 32
 # A new process each time, so that starting Python is counted. No cloud is asked for the nodes.
 CLIENT = """
 import pickle, sys
-from gpuyard.remote import connect, jobs, launch, run
+from gpuyard.remote.jobs import Task
+from gpuyard.remote.openssh import OpenSsh
+from gpuyard.schedulers.ssh import jobs, run
 fleet = pickle.load(sys.stdin.buffer)
-job = run.run(jobs.Jobs(fleet, connect.connect(fleet)), launch.Task(["true"]), print)
+job = run.run(jobs.Jobs(fleet, OpenSsh(fleet)), Task(["true"]), print)
 assert job.code == 0 and len(job.nodes) == len(fleet.hosts), job
 """
 
@@ -43,7 +45,7 @@ def fanout(rounds):
         samples = {name: [] for name in works}
         # In a fixed order: the first `run` opens the connections that the second finds.
         for _ in range(rounds):
-            connect(fleet).close()
+            OpenSsh(fleet).close()
             for name, work in works.items():
                 started = time.perf_counter()
                 work()

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from benchmarks import sandbox
 from benchmarks.measure import SPEC, Command, Sample, gpuyard, interleaved, ratio
-from gpuyard import clouds
-from gpuyard.state.store import Store
+from gpuyard import Cluster, clouds
 from gpuyard.tofu import toolchain
 
 
@@ -51,7 +50,7 @@ def status(rounds):
                 env={**os.environ, "GPUYARD_TOFU": "false"},
             ),
             "plan": lambda: _tofu(
-                Store("bench", sandbox=True).work, env, "plan", shows="No changes"
+                Cluster("bench", sandbox=True).store.work, env, "plan", shows="No changes"
             ),
         }
         samples = interleaved(works, rounds, warm=False)

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-from gpuyard import files, sandbox
+from gpuyard import environment, files, sandbox
 from gpuyard.sandbox import process
+from tests.fake import FakeEnvironment
+from tests.fake.world import World
 
 settings.register_profile(
     "seeded",
@@ -59,3 +61,11 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GPUYARD_HOME", str(folder))
     for cloud in sandbox.names():
         process.stop(cloud)
+
+
+@pytest.fixture
+def world(monkeypatch):
+    """Every command works on this in-memory cloud."""
+    world = World()
+    monkeypatch.setattr(environment, "choose", lambda sandbox: FakeEnvironment(world))
+    return world

@@ -52,13 +52,13 @@ def commands(page):
                 yield shlex.split(found[1], comments=True)
 
 
-def parse(command, words):
-    context = command.make_context(command.name, list(words))
-    if isinstance(command, click.Group):
-        name = next(word for word in words if not word.startswith("-"))
-        inner = command.get_command(context, name)
-        assert inner, f"there is no command {name}"
-        parse(inner, words[words.index(name) + 1 :])
+def parse(command, words, parent=None):
+    with command.make_context(command.name, list(words), parent) as context:
+        if isinstance(command, click.Group):
+            name = next(word for word in words if not word.startswith("-"))
+            inner = command.get_command(context, name)
+            assert inner, f"there is no command {name}"
+            parse(inner, words[words.index(name) + 1 :], context)
 
 
 @pytest.fixture(autouse=True)

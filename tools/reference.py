@@ -86,7 +86,7 @@ def commands(group: click.Group = cli.main, path: str = "") -> Iterator[tuple[st
             flags = [
                 max(one.opts, key=len) for one in command.params if isinstance(one, click.Option)
             ]
-            shown = ", ".join(f"`{flag}`" for flag in flags if flag != "--sandbox")
+            shown = ", ".join(f"`{flag}`" for flag in flags if flag not in ("--sandbox", "--debug"))
             yield f"`{usage}`", command.get_short_help_str(200), shown
 
 

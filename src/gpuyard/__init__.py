@@ -1,53 +1,116 @@
 """GPU clusters in your own cloud account, from one short spec."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from gpuyard.cluster.attach import attach as attach
-    from gpuyard.cluster.attach import detach as detach
-    from gpuyard.cluster.export import export as export
-    from gpuyard.cluster.lifecycle import Cluster as Cluster
-    from gpuyard.cluster.lifecycle import clusters as clusters
-    from gpuyard.compiler import check as check
-    from gpuyard.compiler import cost as cost
-    from gpuyard.diagnostics import SpecError as SpecError
-    from gpuyard.discovery.offers import gpus as gpus
-    from gpuyard.discovery.picture import draw as draw
-    from gpuyard.discovery.refresh import refresh_catalog as refresh_catalog
-    from gpuyard.discovery.schema import schema as schema
-    from gpuyard.discovery.starter import init as init
-    from gpuyard.errors import GpuyardError as GpuyardError
-    from gpuyard.fitting import fit as fit
-    from gpuyard.spec import Spec as Spec
-    from gpuyard.spec import load as load
+from gpuyard import released_paths
 
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a command loads only what it needs.
-_HOMES = {
-    "Cluster": "cluster.lifecycle",
-    "GpuyardError": "errors",
-    "Spec": "spec",
-    "SpecError": "diagnostics",
-    "attach": "cluster.attach",
-    "check": "compiler",
-    "clusters": "cluster.lifecycle",
-    "cost": "compiler",
-    "detach": "cluster.attach",
-    "draw": "discovery.picture",
-    "export": "cluster.export",
-    "fit": "fitting",
-    "gpus": "discovery.offers",
-    "init": "discovery.starter",
-    "load": "spec",
-    "refresh_catalog": "discovery.refresh",
-    "schema": "discovery.schema",
+_EXPORTS = {
+    "Access": "spec.models:Access",
+    "Bill": "planning.bill:Bill",
+    "BillItem": "planning.bill:Item",
+    "Blueprint": "planning.blueprint:Blueprint",
+    "Budget": "spec.models:Budget",
+    "Capacity": "spec.models:Capacity",
+    "Change": "engine:Change",
+    "CloudError": "errors:CloudError",
+    "CloudResource": "provider.inventory:CloudResource",
+    "Cluster": "cluster.lifecycle:Cluster",
+    "ClusterState": "cluster.status:ClusterState",
+    "Compiled": "compiler:Compiled",
+    "Conditions": "sandbox.conditions:Conditions",
+    "Counts": "planning.blueprint:Counts",
+    "Declined": "errors:Declined",
+    "DesiredState": "planning.record:DesiredState",
+    "Diagnostic": "diagnostics:Diagnostic",
+    "Disk": "spec.models:Disk",
+    "DoctorReport": "remote.doctor:Report",
+    "DoctorResult": "remote.doctor:Result",
+    "Emulator": "sandbox:Emulator",
+    "Endpoint": "cluster.endpoints:Endpoint",
+    "EndpointOutputs": "planning.outputs:EndpointOutputs",
+    "Estimate": "fitting:Estimate",
+    "Export": "cluster.export:Export",
+    "FitOffer": "fitting:Offer",
+    "GatedModel": "sizing.shape:GatedModel",
+    "Gpus": "spec.values:Gpus",
+    "GpuyardError": "errors:GpuyardError",
+    "HostKeyChanged": "remote.transport:HostKeyChanged",
+    "HostOutputs": "planning.outputs:HostOutputs",
+    "Image": "planning.blueprint:Image",
+    "Job": "remote.jobs:Job",
+    "JobState": "remote.jobs:JobState",
+    "Jumphost": "spec.models:Jumphost",
+    "JumphostPlan": "planning.blueprint:JumphostPlan",
+    "LaunchFailed": "cluster.failures:LaunchFailed",
+    "Leftovers": "provider.inventory:Leftovers",
+    "Locked": "state.locks:Locked",
+    "LogLine": "remote.jobs:Line",
+    "Machine": "catalog:Machine",
+    "ModelError": "sizing.shape:ModelError",
+    "ModelLoad": "sizing.serving:Load",
+    "ModelServer": "node.server:Server",
+    "ModelShape": "sizing.shape:Shape",
+    "MountOutputs": "planning.outputs:MountOutputs",
+    "Network": "spec.models:Network",
+    "NoSuchModel": "sizing.shape:NoSuchModel",
+    "Node": "provider.account:Node",
+    "NodeState": "provider.account:NodeState",
+    "Nodes": "spec.models:Nodes",
+    "Offer": "discovery.offers:Offer",
+    "Outputs": "planning.outputs:Outputs",
+    "Plan": "cluster.plan:Plan",
+    "PlanningContext": "planning.blueprint:Context",
+    "Pool": "spec.models:Pool",
+    "PoolOutputs": "planning.outputs:PoolOutputs",
+    "PoolPlan": "planning.blueprint:PoolPlan",
+    "Position": "diagnostics:Position",
+    "Price": "catalog:Price",
+    "Progress": "cluster.progress:Progress",
+    "Record": "planning.record:Record",
+    "Refresh": "discovery.refresh:Refresh",
+    "Remnant": "provider.inventory:CloudResource",
+    "Report": "compiler:Report",
+    "Role": "provider.account:Role",
+    "Sandbox": "sandbox.process:Sandbox",
+    "ScaleOn": "spec.models:ScaleOn",
+    "Serve": "spec.models:Serve",
+    "ServePlan": "planning.blueprint:ServePlan",
+    "Spec": "spec.models:Spec",
+    "SpecDocument": "spec.document:Document",
+    "SpecError": "diagnostics:SpecError",
+    "Starter": "discovery.starter:Starter",
+    "Status": "cluster.status:Status",
+    "Step": "engine:Step",
+    "Storage": "spec.models:Storage",
+    "StoragePlan": "planning.blueprint:StoragePlan",
+    "TofuError": "tofu.runner:TofuError",
+    "Training": "sizing.training:Training",
+    "Unreachable": "remote.transport:Unreachable",
+    "attach": "cluster.attach:attach",
+    "check": "compiler:check",
+    "clusters": "cluster.listing:clusters",
+    "cost": "compiler:cost",
+    "detach": "cluster.attach:detach",
+    "draw": "discovery.picture:draw",
+    "export": "cluster.export:export",
+    "fit": "fitting:fit",
+    "gpus": "discovery.offers:gpus",
+    "init": "discovery.starter:init",
+    "load": "spec:load",
+    "refresh_catalog": "discovery.refresh:refresh_catalog",
+    "schema": "discovery.schema:schema",
 }
-__all__ = list(_HOMES)
+__all__ = list(_EXPORTS)
+
+released_paths.install()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _EXPORTS:
         raise AttributeError(f"module 'gpuyard' has no attribute {name!r}")
-    return getattr(import_module(f"gpuyard.{_HOMES[name]}"), name)
+    module, _, attribute = _EXPORTS[name].partition(":")
+    return getattr(import_module(f"gpuyard.{module}"), attribute)

@@ -47,3 +47,6 @@ class Clock:
                 return
             self.sleep(every)
             every = min(every * 2, longest) if longest else every
+
+
+SYSTEM_CLOCK = Clock()

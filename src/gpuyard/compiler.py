@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from gpuyard import clock, clouds, keys
 from gpuyard.diagnostics import (
@@ -28,6 +28,9 @@ from gpuyard.planning.serving import recorded_shape
 from gpuyard.provider.cloud import Cloud
 from gpuyard.sizing.shape import ModelError, Shape
 from gpuyard.spec import Reading, Spec, SpecSource, read
+
+if TYPE_CHECKING:
+    from gpuyard.json_output import CheckedPoolJson, CheckJson
 
 UNKNOWN_CLOUD = Code("unknown-cloud", "gpuyard has no cloud of that name.")
 
@@ -83,7 +86,7 @@ class Report:
             raise SpecError(self.diagnostics)
         return self.compiled
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> "CheckJson":
         pools = self.blueprint.pools if self.blueprint else {}
         return {
             "ok": self.ok,
@@ -157,18 +160,18 @@ def _models(spec: Spec, record: Record, fetch: bool) -> dict[str, Shape | ModelE
     return found
 
 
-def _pool_json(pool: PoolPlan) -> dict[str, Any]:
+def _pool_json(pool: PoolPlan) -> "CheckedPoolJson":
     return {
         "machine": pool.machine.name,
         "gpu": pool.machine.gpu,
         "gpus_per_node": pool.machine.gpus,
-        "nodes": pool.nodes._asdict(),
+        "nodes": {"min": pool.nodes.min, "start": pool.nodes.start, "max": pool.nodes.max},
         "group": "static" if pool.static else "managed",
-        "scale_on": pool.scale_on and pool.scale_on.model_dump(exclude_none=True),
+        "scale_on": pool.scale_on.model_dump(exclude_none=True) if pool.scale_on else None,
         "fabric": pool.fabric,
         "zones": list(pool.zones),
         "capacity": pool.spec.capacity.kind,
         "disk_gib": None if pool.spec.disk.ephemeral else pool.spec.disk.size,
         "image": pool.image.name,
-        "serve": pool.serve and pool.serve.to_json(),
+        "serve": pool.serve.to_json() if pool.serve else None,
     }

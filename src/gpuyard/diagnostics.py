@@ -6,9 +6,12 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from gpuyard.errors import GpuyardError
+
+if TYPE_CHECKING:
+    from gpuyard.json_output import DiagnosticJson
 
 KeyPath = tuple[str | int, ...]
 
@@ -51,22 +54,32 @@ class Diagnostic:
     def line(self) -> int | None:
         return self.position.line if self.position else None
 
-    def to_json(self) -> dict[str, Any]:
-        keys = ("severity", "code", "message", "hint", "path", "line")
-        return {key: getattr(self, key) for key in keys}
+    def to_json(self) -> DiagnosticJson:
+        return {
+            "severity": self.severity,
+            "code": self.code,
+            "message": self.message,
+            "hint": self.hint,
+            "path": self.path,
+            "line": self.line,
+        }
 
     def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def lines(self, width: int | None = None) -> list[str]:
+        """The headline, then the source with a marker, cut to `width`, and then the hint."""
         spot = self.position
         where = f"{spot.file}:{spot.line}:{spot.column}" if spot else self.path or "spec"
         lines = [f"{where}: {self.severity}[{self.code}]: {self.message}"]
         if spot and spot.text and not TOKEN.search(spot.text):
-            lines += _excerpt(spot)
+            lines += _excerpt(spot, max(40, min(width - 10, 100)) if width else 100)
         if self.hint:
             lines.append(f"  {self.hint}")
-        return "\n".join(printable(line) for line in lines)
+        return [printable(line) for line in lines]
 
 
-def _excerpt(spot: Position, room: int = 100) -> list[str]:
+def _excerpt(spot: Position, room: int) -> list[str]:
     start = 0 if spot.column < room - 20 else spot.column - 20
     text = spot.text[start : start + room].replace("\t", " ")
     before = text[: spot.column - 1 - start]

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from gpuyard import clouds
 from gpuyard.catalog import Catalog, Machine, Price
 from gpuyard.diagnostics import quoted, suggest
 from gpuyard.errors import GpuyardError
+from gpuyard.json_output import FitJson, FitMachineJson, TrainingJson
 from gpuyard.sizing import hub, serving, training
 from gpuyard.sizing.serving import Load
 from gpuyard.sizing.shape import ModelError
@@ -30,17 +30,22 @@ class Offer:
     def hourly(self) -> float | None:
         return self.price.hourly and round(self.price.hourly * self.sizes["nodes"], 6)
 
-    def to_json(self) -> dict[str, Any]:
-        return {
+    def to_json(self) -> FitMachineJson:
+        document: FitMachineJson = {
             "cloud": self.cloud,
             "region": self.region,
             "machine": self.machine.name,
             "gpu": self.machine.gpu,
             "gpus_per_node": self.machine.gpus,
-            **self.sizes,
+            "nodes": self.sizes["nodes"],
             "hourly": self.hourly,
             "basis": self.price.basis,
         }
+        if "copies" in self.sizes:
+            document["tensor_parallel"] = self.sizes["tensor_parallel"]
+            document["copies"] = self.sizes["copies"]
+            document["room_tokens"] = self.sizes["room_tokens"]
+        return document
 
 
 @dataclass(frozen=True)
@@ -51,9 +56,9 @@ class Estimate:
     machines: Sequence[Offer] = ()
     training: Sequence[tuple[Training, Sequence[Offer]]] = field(default=())
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> FitJson:
         load, shape = self.load, self.load.shape
-        document = {
+        document: FitJson = {
             "model": self.model,
             "architecture": shape.architecture,
             "parameters": shape.parameters,
@@ -68,15 +73,15 @@ class Estimate:
             "assumptions": list(self.assumptions),
         }
         if self.training:
-            return document | {"training": {t.method: _method(t, o) for t, o in self.training}}
-        return document | {
-            "kv_bytes_per_token": load.token_bytes(),
-            "kv_cache_bytes": load.token_bytes() * load.tokens,
-            "machines": [offer.to_json() for offer in self.machines],
-        }
+            document["training"] = {t.method: _method(t, offers) for t, offers in self.training}
+        else:
+            document["kv_bytes_per_token"] = load.token_bytes()
+            document["kv_cache_bytes"] = load.token_bytes() * load.tokens
+            document["machines"] = [offer.to_json() for offer in self.machines]
+        return document
 
 
-def _method(method: Training, offers: Sequence[Offer]) -> dict[str, Any]:
+def _method(method: Training, offers: Sequence[Offer]) -> TrainingJson:
     return {
         "trained_parameters": method.trained,
         "sharded_bytes": method.sharded,

@@ -11,8 +11,9 @@ from gpuyard import Cluster, cli
 from gpuyard.clouds.aws import CLOUD
 from gpuyard.cluster import failures
 from gpuyard.cluster.plan import losses
+from gpuyard.engine import Problem
 from gpuyard.spec import load
-from gpuyard.tofu.runner import Change, Problem, TofuError
+from gpuyard.tofu.runner import Change, TofuError
 from tests.aws.helpers import spec
 from tests.support import EXAMPLES, gpuyard, gpuyard_json
 

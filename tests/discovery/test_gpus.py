@@ -4,6 +4,8 @@ import gpuyard as api
 from gpuyard import clouds
 from gpuyard.catalog import Machine
 from gpuyard.discovery import offers
+from gpuyard.provider.account import MachineTypes
+from tests.fake.account import FakeAccount
 from tests.support import gpuyard, gpuyard_json
 
 
@@ -170,7 +172,7 @@ def test_wrong_options_are_named(arguments, code, words):
 def test_a_cloud_with_no_catalog_is_asked_only_when_named(monkeypatch):
     targets = []
 
-    class Account:
+    class Account(FakeAccount, MachineTypes):
         def __init__(self, target):
             targets.append(target)
 

@@ -8,7 +8,7 @@ import click
 import pytest
 from click.shell_completion import ShellComplete
 
-from gpuyard import cli
+from gpuyard import cli, environment
 from gpuyard.state import store
 from tests.support import ROOT, gpuyard
 
@@ -74,8 +74,8 @@ def completions(line):
 )
 def test_completions(line, expected):
     for name, sandbox in (("bert", False), ("box", True)):
-        (store.root(sandbox) / name).mkdir(parents=True)
-        (store.root(sandbox) / name / "record.json").touch()
+        (store.root(environment.choose(sandbox)) / name).mkdir(parents=True)
+        (store.root(environment.choose(sandbox)) / name / "record.json").touch()
     assert completions(line) == expected
 
 

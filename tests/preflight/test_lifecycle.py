@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gpuyard import Cluster, compiler
-from gpuyard.cluster import timing
+from gpuyard.clock import SYSTEM_CLOCK
 from gpuyard.diagnostics import SpecError
 from gpuyard.errors import CloudError, GpuyardError
 from gpuyard.sandbox import process
@@ -31,7 +31,7 @@ def jump(monkeypatch):
     """Put gpuyard's clock and the cloud's that many hours ahead."""
 
     def to(cloud, hours):
-        monkeypatch.setattr(timing, "now", lambda: datetime.now(UTC) + timedelta(hours=hours))
+        monkeypatch.setattr(SYSTEM_CLOCK, "now", lambda: datetime.now(UTC) + timedelta(hours=hours))
         impose(process.ensure(cloud).url, ahead=hours * 3600)
 
     return to

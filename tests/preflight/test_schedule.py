@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from datetime import datetime, timedelta
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,6 +12,7 @@ from gpuyard.cluster.failover import zones
 from gpuyard.errors import GpuyardError
 from gpuyard.planning.record import Record
 from gpuyard.planning.schedule import stamp
+from gpuyard.provider.account import FutureCapacity
 from tests.aws.helpers import BLOCK, OWN_NETWORK, spec
 from tests.gcp import helpers as gcp
 from tests.openstack import helpers as openstack
@@ -24,15 +25,16 @@ LUSTRE = {"data": {"type": "lustre"}}
 
 
 @pytest.fixture
-def plan_at(monkeypatch):
+def plan_at():
     """Compile a spec as `up` would, that many minutes after noon."""
 
     def plan(minutes, cluster, earlier=None, begins=None):
-        monkeypatch.setattr(timing, "now", lambda: NOW + timedelta(minutes=minutes))
         draft = compiled(cluster, earlier.blueprint.record if earlier else Record(ID)).blueprint
         start = begins and NOW + timedelta(minutes=begins)
-        account = SimpleNamespace(begins=lambda pool: start)
-        return compiled(cluster, timing.informed(draft.record, draft, account))
+        account = Mock(FutureCapacity, begins=lambda pool: start)
+        return compiled(
+            cluster, timing.informed(draft.record, draft, account, NOW + timedelta(minutes=minutes))
+        )
 
     return plan
 
@@ -45,7 +47,7 @@ def test_the_deadline_is_set_once_and_an_edit_says_that_it_needs_renewing(plan_a
     assert edited.graph() == first.graph()
     [told] = timing.findings(edited)
     assert "--renew" in told.message
-    assert "storage, the NAT gateway and the jump host bill on, at about $0.09/h" in told.hint
+    assert "storage, the NAT gateway and the jump host keep billing, at about $0.09/h" in told.hint
     assert not plan_at(60, spec(), first).graph().of_type("aws_autoscaling_schedule")
 
 

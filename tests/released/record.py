@@ -1,7 +1,8 @@
 """Makes the files under pins/ anew: `python -m tests.released.record [PART...]`.
 
 The released commit's code produces them, whatever is checked out. So a test that fails is never
-fixed by running this: it is for pinning something more.
+fixed by running this: it is for pinning something more. `live` runs OpenTofu in the sandbox, and
+its ids and times differ on each run.
 """
 
 import os
@@ -12,7 +13,7 @@ from pathlib import Path
 from tests import conftest
 from tests.released.release import Release
 
-PARTS = ("api", "cli", "graphs")
+PARTS = ("api", "cli", "graphs", "exports", "stacks", "offline", "live")
 
 
 def main(parts):
@@ -23,6 +24,7 @@ def main(parts):
         release = Release(Path(folder))
         for part in parts or PARTS:
             os.environ["GPUYARD_HOME"] = f"{folder}/home-{part}"
+            os.environ["GPUYARD_PRICES"] = f"{folder}/prices-{part}"
             release.python("-m", "tests.released.recorders", part)
             print(f"recorded {part}")
 

@@ -2,12 +2,17 @@
 
 import inspect
 import json
+import os
 import shutil
 import sys
 import typing
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import gpuyard
 import gpuyard.pulumi
@@ -15,8 +20,9 @@ from gpuyard import cli as command_line
 from gpuyard.planning.record import Record
 from gpuyard.sandbox import conditions, process
 from gpuyard.tofu import render
-from tests.released import specs, surface
+from tests.released import mocked, specs, surface, tour
 from tests.released.release import PINS
+from tests.safety.worlds import WORLDS
 
 ID = "0123456789ab"
 OPAQUE = {"Store", "Site", "Cloud"}
@@ -139,6 +145,115 @@ def graph(spec, record):
     compiled = gpuyard.check(spec, record, fetch=False).require()
     write(spec.with_name("record.json"), compiled.blueprint.record.to_json())
     write(spec.with_name("main.tf.json"), render.document(compiled.graph()))
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def new_folder(name):
+    (folder := Path(name).absolute()).mkdir()
+    return folder
+
+
+@contextmanager
+def repeatable():
+    """With one id and one key, recording again gives the same files."""
+    key = Ed25519PrivateKey.from_private_bytes(bytes(32))
+    with (
+        mock.patch("gpuyard.compiler.new_record", return_value=Record(ID)),
+        mock.patch.object(Ed25519PrivateKey, "generate", return_value=key),
+    ):
+        yield
+
+
+@repeatable()
+def exports():
+    for cloud in specs.PLACES:
+        spec = specs.unattended(cloud)
+        files = gpuyard.export(spec, new_folder(f"export-{cloud}")).files
+        write(f"exports/{cloud}.json", {"spec": spec, "files": {x.name: read(x) for x in files}})
+
+
+@repeatable()
+def stacks():
+    for cloud in specs.PLACES:
+        spec, state = specs.unattended(cloud), {}
+        with chdir(new_folder(f"stack-{cloud}")):
+            mocked.registered(spec, state)
+            resources, lock = mocked.registered(spec, state), read(Path(mocked.LOCK))
+        [(urn, stashed)] = state.items()
+        assert json.loads(stashed) == lock
+        write(
+            f"stacks/{cloud}.json",
+            {"spec": spec, "lock": lock, "stash": urn, "resources": resources},
+        )
+
+
+def write_keys(name, printed):
+    paths = {command: tour.keys(document) for command, document in printed.items()}
+    write(name, {x: {path: " ".join(sorted(t)) for path, t in paths[x].items()} for x in paths})
+
+
+def offline():
+    write_keys("json-offline.json", tour.offline(new_folder("offline")))
+
+
+def live():
+    os.environ.update(GPUYARD_SANDBOX="1", LOGNAME="alice")
+    try:
+        own_cluster()
+        shared_cluster()
+        gpuyard.Cluster(specs.running("aws", new_folder("aws"))).up()
+        write_store("running-aws", "lab")
+    finally:
+        for cloud in ("aws", "gcp"):
+            process.stop(cloud)
+
+
+def write_store(case, name):
+    """The cluster's folder, without OpenTofu's own files, and what `list` said of it."""
+    folder = process.root() / "clusters" / name
+    paths = sorted([*folder.glob("*.json"), *folder.glob("remote/jobs/*.json")])
+    files = {str(path.relative_to(folder)): read(path) for path in paths}
+    [listed] = (one for one in gpuyard.clusters() if one["name"] == name)
+    text = json.dumps({"listed": listed, "files": files}).replace(str(Path.cwd()), "/home/alice")
+    write(f"stores/{case}.json", json.loads(text))
+
+
+def own_cluster():
+    printed, spec = tour.Printed(), specs.running("gcp", new_folder("gcp"))
+    printed("up", spec, "--yes")
+    cluster = gpuyard.Cluster("lab")
+    with suppress(KeyboardInterrupt), cluster.store.changing("scale"):
+        raise KeyboardInterrupt
+    write_store("unfinished", "lab")
+    cluster.up()
+    tour.use(printed, spec, cluster.outputs().model_dump(mode="json"))
+    write_store("running-gcp", "lab")
+    write_store("attached", "theirs")
+    gpuyard.detach("theirs")
+    printed("down", "lab", "--yes", case="that keeps storage")
+    write_store("kept", "lab")
+    printed("down", "lab", "--yes", "--unprotect", "fast")
+    write_keys("json-live.json", printed)
+
+
+def shared_cluster():
+    def bucket_has(file):
+        return WORLDS["gcp"].call("GET", f"storage/v1/b/team/o/all%2Fours%2F{file}?alt=media")
+
+    spec = specs.spec("gcp", specs.STATIC, name="ours", state="gs://team/all")
+    cluster = gpuyard.Cluster(spec | {"access": specs.ACCESS | {"ssh_key": "gcp/key.pub"}})
+    cluster.up()
+    write_store("shared", "ours")
+    with (
+        mock.patch("socket.gethostname", return_value="workstation"),
+        cluster.store.locked("scale"),
+    ):
+        objects = {file: bucket_has(file) for file in ("cluster.json", "lock.json")}
+    spec["access"] = specs.ACCESS | {"ssh_key": specs.KEY}
+    write("bucket.json", {"spec": spec, "objects": objects})
 
 
 if __name__ == "__main__":

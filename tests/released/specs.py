@@ -1,5 +1,7 @@
 """The specs that the pins are made from. The tests read the copies beside the pins."""
 
+import json
+
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl"
 ACCESS = {"ssh_from": "203.0.113.0/24"}
 UUIDS = ["-".join(digit * count for count in (8, 4, 4, 4, 12)) for digit in "123"]
@@ -66,3 +68,27 @@ def pools():
         yield f"{cloud}-static-public", spec(cloud, STATIC, access=ACCESS | {"via": "public"})
         yield f"{cloud}-static-own-network", spec(cloud, STATIC, network=NETWORKS[cloud])
         yield f"{cloud}-static-serving", spec(cloud, STATIC | SERVE)
+
+
+def unattended(cloud):
+    """For an export or Pulumi: a static pool, a managed one if there are any, and storage."""
+    pools = {"dev": MACHINES[cloud] | STATIC | CUSTOM}
+    if cloud != "openstack":
+        pools["train"] = MACHINES[cloud] | {"nodes": "1-3"}
+    return spec(cloud, pools=pools, storage={"data": LUSTRE.get(cloud, NFS[cloud])})
+
+
+def running(cloud, folder):
+    """A static pool, a serving one and Lustre, in one cluster since each costs a network."""
+    pools = {
+        "dev": MACHINES[cloud] | STATIC | {"env": {"GREETING": "añejo"}},
+        "llm": MACHINES[cloud] | SERVE | {"nodes": "1-2"},
+    }
+    found = spec(cloud, pools=pools, storage={"fast": LUSTRE[cloud]})
+    if cloud == "gcp":  # the cheaper emulator takes the rarer cases
+        (folder / "key.pub").write_text(KEY)
+        (folder / "key").write_text("only its path is used")
+        found["access"] = ACCESS | {"ssh_key": "key.pub"}
+        found["storage"] = {"fast": LUSTRE[cloud] | {"protect": True}}
+    (folder / "lab.json").write_text(json.dumps(found))
+    return folder / "lab.json"

@@ -1,8 +1,8 @@
 import pytest
 
-from gpuyard.remote.connect import connect
 from gpuyard.remote.fleet import Fleet, Host
-from gpuyard.remote.jobs import Jobs
+from gpuyard.remote.local import Local
+from gpuyard.schedulers.ssh.jobs import Jobs
 
 
 @pytest.fixture
@@ -13,6 +13,6 @@ def jobs(tmp_path):
         for n in range(2)
     )
     fleet = Fleet("demo", hosts, tmp_path / "the store", local=True)
-    jobs = Jobs(fleet, connect(fleet))
+    jobs = Jobs(fleet, Local(fleet))
     yield jobs
     jobs.transport.close()

@@ -2,13 +2,19 @@ import json
 import time
 from pathlib import Path
 
-from gpuyard.remote import run
-from gpuyard.remote.launch import Task
+from gpuyard.remote.doctor import Session, doctor
+from gpuyard.remote.jobs import Task
+from gpuyard.schedulers.ssh import run
+from gpuyard.schedulers.ssh.scheduler import SshScheduler
 
 
 def attached(jobs, *command, **options):
     lines = []
     return run.run(jobs, Task(command, **options), lines.append), lines
+
+
+def examined(jobs):
+    return doctor(Session(jobs.fleet, jobs.transport, SshScheduler(jobs).run_on))
 
 
 def said(lines, node, stream="out"):

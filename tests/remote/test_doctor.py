@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 
 from gpuyard.remote import health
-from gpuyard.remote.doctor import doctor, group
+from gpuyard.remote.doctor import group
 from gpuyard.remote.fleet import Host
 from gpuyard.remote.health import Finding
 from gpuyard.remote.transport import program
-from tests.remote.helpers import boot, put
+from tests.remote.helpers import boot, examined, put
 
 P4D = Host("n", "i-1", "10.0.0.1", "u", "train", gpus=8, gpu="A100", fabric="efa", fabric_devices=4)
 
@@ -179,7 +179,7 @@ def test_local_nodes_get_no_made_up_pass(jobs, tmp_path, monkeypatch):
     hosts = tuple(replace(host, mounts=(str(tmp_path),)) for host in jobs.fleet.hosts)
     jobs.fleet = replace(jobs.fleet, hosts=hosts)
     boot(jobs, 1, state="failed", step="setup")
-    report = doctor(jobs)
+    report = examined(jobs)
     found = {(result.check, result.status): result for result in report.results}
     assert not report.ok
     assert found["gpus", "fail"].text.startswith("no GPU")

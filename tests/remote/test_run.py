@@ -8,12 +8,12 @@ from dataclasses import replace
 import pytest
 
 from gpuyard.errors import GpuyardError
-from gpuyard.remote import run
 from gpuyard.remote.fleet import Host
-from gpuyard.remote.jobs import Jobs
-from gpuyard.remote.launch import Task
+from gpuyard.remote.jobs import Task
 from gpuyard.remote.readiness import survey
 from gpuyard.remote.transport import Unreachable
+from gpuyard.schedulers.ssh import run
+from gpuyard.schedulers.ssh.jobs import Jobs
 from tests.remote.helpers import attached, boot, eventually, home, processes, put, said
 
 
@@ -191,7 +191,7 @@ def test_a_detached_job_restarts_by_itself_and_then_gives_up(jobs):
 
 
 def test_following_resumes_after_a_dropped_connection(jobs, monkeypatch):
-    monkeypatch.setattr("gpuyard.remote.jobs.RETRY_SECONDS", 0)
+    monkeypatch.setattr("gpuyard.schedulers.ssh.jobs.RETRY_SECONDS", 0)
     job = run.detach(jobs, Task(["seq", "5"], nodes=1))
     lines = []
 
@@ -207,7 +207,7 @@ def test_following_resumes_after_a_dropped_connection(jobs, monkeypatch):
 def test_losing_the_first_node_ends_the_job_and_keeps_the_others_logs(jobs, nap):
     job = run.detach(jobs, Task([f"echo up; sleep {nap}"]))
     eventually(lambda: len(sleepers(nap)) == 2)
-    jobs.transport.stop(jobs.fleet.hosts[0])
+    jobs.transport.end_node(jobs.fleet.hosts[0].id)
     jobs.fleet = replace(jobs.fleet, hosts=jobs.fleet.hosts[1:])
     lines = []
     job = jobs.logs(job, lines.append, follow=True)

@@ -13,7 +13,7 @@ import gpuyard
 from gpuyard.tofu.process import LOCK_FILE
 
 EVERY_POINT = bool(os.environ.get("GPUYARD_EVERY_KILL"))
-_CHANGE = re.compile(r"  [-+~!] ")
+_CHANGE = re.compile(r"    [-+~!] ")
 _EVENT = re.compile(r"  (creat|updat|delet)(ing|ed) ")
 
 
@@ -39,7 +39,7 @@ def interrupt(arguments, when, work, how=kill_both, **popen):
     popen.setdefault("env", os.environ | {"PYTHONPATH": str(Path(gpuyard.__file__).parents[1])})
     printed, changes, number, event = [], 0, 0, None
     with subprocess.Popen(
-        [sys.executable, "-m", "gpuyard", *map(str, arguments), "--yes"],
+        [sys.executable, "-m", "gpuyard", *map(str, arguments), "--yes", "--verbose"],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

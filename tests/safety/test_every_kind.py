@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuyard.state.store import Store
+from gpuyard import Cluster
 from gpuyard.tofu import state
 from tests.safety.killing import EVERY_POINT
 from tests.safety.worlds import WORLDS, write
@@ -20,7 +20,7 @@ STORAGE = {
 
 def lose_state():
     for name in (state.LOCAL_FILE, state.BACKUP_FILE):
-        (Store("lab", sandbox=True).work / name).unlink()
+        (Cluster("lab", sandbox=True).store.work / name).unlink()
 
 
 @pytest.mark.parametrize("cloud", ["aws", "gcp"])

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from gpuyard.state.store import Store
+from gpuyard import Cluster
 from tests.safety.killing import EVERY_POINT, interrupt, seeded
 from tests.safety.worlds import WORLDS, write
 from tests.support import gpuyard, gpuyard_json
@@ -27,7 +27,7 @@ MORE = [
 
 @pytest.mark.parametrize(("cloud", "killed", "seed", "then"), USUAL + MORE * EVERY_POINT)
 def test_a_kill_leaves_no_duplicates_and_no_leaks(cloud, killed, seed, then, tmp_path):
-    world, store = WORLDS[cloud], Store("lab", sandbox=True)
+    world, store = WORLDS[cloud], Cluster("lab", sandbox=True).store
     path = write(tmp_path, world.spec())
     if EVERY_POINT:
         second = world.spec("lab-2", storage={"data": {"type": "nfs", "size": 1024}})

@@ -4,9 +4,8 @@ import signal
 
 import pytest
 
-from gpuyard.cluster.lifecycle import Cluster
+from gpuyard import Cluster, environment
 from gpuyard.sandbox import conditions, process
-from gpuyard.state.store import Store
 from gpuyard.tofu import state
 from tests.safety.killing import EVERY_POINT, interrupt, on
 from tests.safety.worlds import WORLDS, write
@@ -28,7 +27,7 @@ def assert_whole(world, theirs):
 
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_a_signal_deleted_nodes_and_a_damaged_state_cost_no_file_system(cloud, tmp_path):
-    world, work = WORLDS[cloud], Store("lab", sandbox=True).folder / "tofu"
+    world, work = WORLDS[cloud], Cluster("lab", sandbox=True).store.folder / "tofu"
     path, theirs = write(tmp_path, world.spec()), world.everything()
     lustre = f"{LUSTRE[cloud]}.storage_fast"
     # AWS's provider waits half a minute for a new file system, so there the signal taints it.
@@ -39,7 +38,7 @@ def test_a_signal_deleted_nodes_and_a_damaged_state_cost_no_file_system(cloud, t
     )
     assert (status, "Traceback" in printed) == (1, False)
     assert "run `gpuyard up lab` to go on, or `gpuyard down lab`" in printed
-    tofu = Cluster("lab").site().tofu(work)
+    tofu = environment.choose(sandbox=True).engine(Cluster("lab").site(), work, print).tofu
     if cloud == "gcp":
         tofu.plain("taint", lustre)
     assert [entry.tainted for entry in state.read(tofu) if entry.address == lustre] == [True]
@@ -67,7 +66,7 @@ def test_a_signal_deleted_nodes_and_a_damaged_state_cost_no_file_system(cloud, t
 
 @dear
 def test_opentofu_that_outlives_gpuyard_is_stopped_first(tmp_path):
-    world, work = WORLDS["aws"], Store("lab", sandbox=True).folder / "tofu"
+    world, work = WORLDS["aws"], Cluster("lab", sandbox=True).store.folder / "tofu"
     spec = world.spec(access={"via": "public"}, storage={"fast": {"type": "lustre"}})
     path, theirs = write(tmp_path, spec), world.everything()
     when = on("creating aws_fsx_lustre_file_system")
@@ -79,7 +78,7 @@ def test_opentofu_that_outlives_gpuyard_is_stopped_first(tmp_path):
 @dear
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_a_deleted_node_a_lost_state_and_a_denied_listing(cloud, tmp_path):
-    world, work = WORLDS[cloud], Store("lab", sandbox=True).folder / "tofu"
+    world, work = WORLDS[cloud], Cluster("lab", sandbox=True).store.folder / "tofu"
     path, theirs = write(tmp_path, world.spec()), world.everything()
     *herd, pet = up(path)["nodes"]
     data = world.file_systems(world.everything())

@@ -5,11 +5,11 @@ import json
 import pytest
 from hypothesis import given
 
-from gpuyard import compiler
+from gpuyard import Cluster, compiler
 from gpuyard.clouds.aws.live import attachments, inventory
 from gpuyard.planning.record import Record
 from gpuyard.sandbox import conditions, process
-from gpuyard.state.store import Applied, Store
+from gpuyard.state.store import Applied
 from tests.aws import helpers as aws
 from tests.aws import strategies
 from tests.safety.worlds import WORLDS, near
@@ -68,7 +68,7 @@ def launch(subnet, **more):
 
 
 def remember(**more):
-    store = Store("lab", sandbox=True)
+    store = Cluster("lab", sandbox=True).store
     record = Record(ID, "lab", "aws", "us-east-1", **more)
     store.save(record, Applied({}, {"region": "us-east-1"}, [], {}))
     return store

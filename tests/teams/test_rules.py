@@ -7,7 +7,7 @@ import pytest
 
 from gpuyard import Cluster, keys
 from gpuyard.planning.record import Record
-from gpuyard.state.store import Applied, Store
+from gpuyard.state.store import Applied
 from tests.support import KEY, findings, gpuyard, gpuyard_json, only
 from tests.teams.helpers import ACCESS, spec
 
@@ -66,7 +66,7 @@ def test_an_export_refuses_state(format, tmp_path):
 
 @pytest.fixture
 def store():
-    store = Store("ours", sandbox=True)
+    store = Cluster("ours", sandbox=True).store
     store.save(Record("a" * 12, "ours", "gcp", "us-central1"), Applied(spec("gcp"), {}, [], {}))
     return store
 
@@ -83,7 +83,7 @@ def test_the_store_is_private(store, home):
     ("old", "new", "words"),
     [
         ("{", "", "is damaged"),
-        ('"version": 1', '"version": 99', "newer gpuyard"),
+        ('"version": 2', '"version": 99', "newer gpuyard"),
         ('"id": "', '"id": "../', "not a cluster's record"),
         ('"overrides": {}', '"overrides": {"p": 3}', "not a cluster's record"),
         ('"name": "ours"', '"name": "theirs"', "not the record of ours"),

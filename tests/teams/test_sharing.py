@@ -30,7 +30,7 @@ def refused(*arguments):
 
 
 def bucket_of(team):
-    target = Target(PLACES[team.cloud]["region"], sandbox=team.url)
+    target = Target(PLACES[team.cloud]["region"], emulator=team.url)
     return clouds.get(team.cloud).account(target).bucket(team.bucket)
 
 
@@ -130,7 +130,7 @@ def test_writes_are_conditional(team):
 
 @pytest.mark.parametrize("team", ["aws"], indirect=True)
 def test_the_backend_gets_the_buckets_region_and_not_the_clusters(team):
-    far = clouds.get("aws").account(Target("eu-west-1", sandbox=team.url))
+    far = clouds.get("aws").account(Target("eu-west-1", emulator=team.url))
     far.bucket(team.bucket).create()
     backend = bucket_of(team).backend("lab/ours")["s3"]
     assert (backend["region"], backend["use_lockfile"]) == ("eu-west-1", True)
@@ -165,8 +165,8 @@ def test_of_many_at_once_one_gets_the_lock(team):
     bucket_of(team).create()
 
     def take(person):
-        shelf = backends.Shared(buckets[person], team.state, "ours")
-        lock = locks.BucketLock(shelf, team.folder / str(person) / "ours", print)
+        backend = backends.BucketBackend(buckets[person], team.state, "ours")
+        lock = locks.BucketLock(backend, team.folder / str(person) / "ours", print)
         try:
             stack.enter_context(lock.held(locks.Holder.me("up")))
         except locks.Locked:
@@ -271,7 +271,7 @@ def test_a_namesake_on_this_machine_is_not_mixed_up_with_the_teams(team):
 @gcp_only
 @pytest.mark.parametrize(
     ("part", "step", "arrives"),
-    [(backends.Shared, "write", False), (sharing.Sharing, "_retire", True)],
+    [(backends.BucketBackend, "write", False), (sharing.Sharing, "_retire", True)],
 )
 def test_a_move_that_is_cut_short_leaves_one_record(team, part, step, arrives):
     record = create(owner := team.cluster("owner", state=None), ["/home/owner/key"])
@@ -280,6 +280,8 @@ def test_a_move_that_is_cut_short_leaves_one_record(team, part, step, arrives):
         patch.setattr(part, step, lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             create(team.cluster("owner"), ["/home/owner/key"])
+    assert Cluster("ours").store.record() == record
+    assert (owner.store.folder / "record.json").exists(), "reading changes nothing"
     assert Cluster("ours").record() == record
     assert ("cluster.json" in team.objects()) == arrives
     assert (owner.store.folder / "record.json").exists() != arrives

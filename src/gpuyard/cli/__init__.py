@@ -1,7 +1,7 @@
 """The `gpuyard` command: arguments and printing only."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,6 +9,9 @@ from gpuyard import __version__
 from gpuyard.cli import options, text
 from gpuyard.diagnostics import SpecError
 from gpuyard.errors import GpuyardError
+
+if TYPE_CHECKING:
+    from gpuyard.json_output import FailureJson
 
 # In the order of `--help`. A module is imported only when one of its commands is wanted.
 COMMANDS = {
@@ -83,14 +86,15 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except SpecError as error:
             text.diagnostics(error.diagnostics)
-            failure: dict[str, Any] = {"diagnostics": [d.to_json() for d in error.diagnostics]}
+            found = [one.to_json() for one in error.diagnostics]
+            failure: FailureJson = {"ok": False, "diagnostics": found}
         except BrokenPipeError:
             raise
         except (GpuyardError, OSError) as error:
             text.error(str(error))
-            failure = {"error": str(error)}
+            failure = {"ok": False, "error": str(error)}
         if ctx.meta.get(options.JSON):
-            text.print_json({"ok": False, **failure})
+            text.print_json(failure)
         raise SystemExit(1)
 
 
@@ -99,7 +103,7 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__)
-@options.sandbox
+@options.common
 def main() -> None:
     """GPU clusters in your own cloud account, from one short spec.
 

@@ -21,7 +21,7 @@ from gpuyard.cluster import attach as attaching
     help="A private key to log in with. Default: the one made for the cluster, else ssh's own.",
 )
 @options.json
-@options.sandbox
+@options.common
 def attach(name: str, outputs: str, identities: tuple[str, ...], as_json: bool) -> None:
     """Use a cluster that Pulumi or an export made.
 
@@ -39,7 +39,7 @@ def attach(name: str, outputs: str, identities: tuple[str, ...], as_json: bool) 
 
 @click.command()
 @options.name
-@options.sandbox
+@options.common
 def detach(name: str) -> None:
     """Forget an attached or shared cluster, and leave it running.
 

@@ -19,7 +19,7 @@ SHELLS = ("bash", "zsh", "fish")
 
 @click.command()
 @click.argument("shell", type=click.Choice(SHELLS, case_sensitive=False), required=False)
-@options.sandbox
+@options.common
 def completion(shell: str | None) -> None:
     """Print the script that completes commands in your shell.
 

@@ -3,12 +3,12 @@
 import signal
 import socket
 import sys
-import time
 from contextlib import suppress
 
 import click
 
 from gpuyard.cli import options, text
+from gpuyard.clock import SYSTEM_CLOCK
 from gpuyard.cluster.endpoints import Endpoint
 from gpuyard.errors import GpuyardError
 
@@ -21,7 +21,7 @@ WATCH_SECONDS = 2
 @click.option("--tunnel", is_flag=True, help="Bring the endpoint to localhost, until Ctrl-C.")
 @click.option("--port", type=click.IntRange(1, 65535), help="The tunnel's. Default: a free one.")
 @options.json
-@options.sandbox
+@options.common
 def endpoint(name: str, pool: str | None, tunnel: bool, port: int | None, as_json: bool) -> None:
     """Print a serving pool's URL, and a request to try.
 
@@ -43,16 +43,18 @@ def endpoint(name: str, pool: str | None, tunnel: bool, port: int | None, as_jso
     with suppress(KeyboardInterrupt), cluster.endpoint_tunnel(pool, port or 0) as found:
         _show(found, as_json)
         text.note("The tunnel is open until Ctrl-C.")
-        while _is_taken(found.port):
-            time.sleep(WATCH_SECONDS)
-        raise GpuyardError("the tunnel has closed", "its node may have gone; run this again")
+        for _ in SYSTEM_CLOCK.poll(WATCH_SECONDS):
+            if not _is_taken(found.port):
+                raise GpuyardError(
+                    "the tunnel has closed", "its node may have gone; run this again"
+                )
 
 
 def _show(found: Endpoint, as_json: bool) -> None:
     if as_json:
         text.print_json(found.to_json())
     else:
-        text.say("\n".join([*found.urls, "", found.curl]))
+        text.say("\n".join([*found.urls, "", found.curl]), wrap=False)
     sys.stdout.flush()
     outputs = found.outputs
     if outputs.api_key:

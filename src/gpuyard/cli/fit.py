@@ -51,7 +51,7 @@ def _reading(read: Callable[[str], Any]) -> Any:
 @click.option("--region", help="Only what this region sells, at its prices.")
 @click.option("--train", is_flag=True, help="Estimate full fine-tuning and LoRA instead.")
 @options.json
-@options.sandbox
+@options.common
 def fit(model: str, as_json: bool, **wishes: Any) -> None:
     """Show the memory that a model needs, and the cheapest machines that have it.
 

@@ -1,7 +1,5 @@
 """The commands that list machines with GPUs, and renew their prices."""
 
-import textwrap
-
 import click
 
 from gpuyard.cli import completion, offer_views, options, text
@@ -45,7 +43,7 @@ def _gigabytes(_: click.Context, __: click.Parameter, word: str | None) -> int |
 @click.option("--each-region", is_flag=True, help="A row for every region, with its zones.")
 @click.option("--account", metavar="NAME", help="The account to ask, on a cloud with no catalog.")
 @options.json
-@options.sandbox
+@options.common
 def gpus(
     wanted: str | None,
     cloud: str | None,
@@ -79,7 +77,7 @@ def gpus(
         sandbox=options.sandboxed(),
     )
     if not found:
-        text.note(textwrap.fill(near_misses.why_none(wanted, cloud, region, spot, min_memory), 100))
+        text.note(near_misses.why_none(wanted, cloud, region, spot, min_memory))
     if as_json:
         machines = [offer.to_json() for offer in found]
         market = "spot" if spot else "on-demand"
@@ -114,7 +112,7 @@ def catalog() -> None:
     help="A copy of the feed, which holds CLOUD/vms.csv. Default: SkyPilot's public catalog.",
 )
 @options.json
-@options.sandbox
+@options.common
 def refresh(names: tuple[str, ...], source: str | None, as_json: bool) -> None:
     """Fetch current on-demand and spot prices for all regions.
 

@@ -24,7 +24,7 @@ from gpuyard.errors import GpuyardError
     help="Default: NAME.html for a page, and standard output (-) for Mermaid.",
 )
 @click.option("--open", "show", is_flag=True, help="Open the page in your browser.")
-@options.sandbox
+@options.common
 def graph(spec: str, format: str | None, out: str | None, show: bool) -> None:
     """Draw a spec's topology, with its bill and warnings.
 

@@ -3,7 +3,6 @@
 import os
 import shlex
 import time
-from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
@@ -11,7 +10,7 @@ import click
 
 from gpuyard.cli import options, text
 from gpuyard.cluster.lifecycle import Cluster
-from gpuyard.remote.jobs import Job, Line
+from gpuyard.remote.jobs import Job, JobState, Line
 
 INTERRUPTED = 130
 
@@ -39,14 +38,14 @@ def _variables(_: click.Context, option: click.Parameter, words: tuple[str, ...]
 
 
 def _next_steps(cluster: Cluster, job: Job) -> str:
-    words = shlex.join([cluster.name, job.id, *["--sandbox"] * cluster.sandbox])
+    words = shlex.join([cluster.name, job.id, *(["--sandbox"] if cluster.sandbox else [])])
     return f"  watch it: gpuyard logs {words} -f\n  stop it:  gpuyard cancel {words}"
 
 
 def _report(job: Job, as_json: bool) -> None:
-    text.say(str(job), err=True, colour="red" if job.state == "failed" else None)
+    text.say(str(job), err=True, colour="red" if job.state == JobState.FAILED else None)
     if as_json:
-        text.print_json(asdict(job))
+        text.print_json(job.to_json())
 
 
 @click.command()
@@ -74,7 +73,7 @@ def _report(job: Job, as_json: bool) -> None:
 @click.option("--head-only", is_flag=True, help="Run on the first node, for mpirun or deepspeed.")
 @click.option("--force", is_flag=True, help="Share nodes that are running another job.")
 @options.json
-@options.sandbox
+@options.common
 def run(name: str, command: tuple[str, ...], as_json: bool, **choices: Any) -> None:
     """Run a command on a pool's ready nodes, as one job.
 
@@ -113,7 +112,7 @@ def run(name: str, command: tuple[str, ...], as_json: bool, **choices: Any) -> N
 @click.command()
 @options.name
 @options.json
-@options.sandbox
+@options.common
 def jobs(name: str, as_json: bool) -> None:
     """List a cluster's jobs, oldest first.
 
@@ -123,7 +122,7 @@ def jobs(name: str, as_json: bool) -> None:
     """
     found = options.cluster(name).jobs()
     if as_json:
-        return text.print_json({"jobs": [asdict(job) for job in found]})
+        return text.print_json({"jobs": [job.to_json() for job in found]})
     header = ("JOB", "STATE", "EXIT", "POOL", "NODES", "STARTED", "TIME", "COMMAND")
     return text.say(text.table(header, map(_row, found)) if found else "No jobs.")
 
@@ -141,7 +140,7 @@ def _row(job: Job) -> tuple[object, ...]:
 @options.name
 @click.argument("job", required=False)
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
-@options.sandbox
+@options.common
 def logs(name: str, job: str | None, follow: bool) -> None:
     """Print a job's output. Without JOB, that of the newest.
 
@@ -159,7 +158,7 @@ def logs(name: str, job: str | None, follow: bool) -> None:
 @options.name
 @click.argument("job", required=False)
 @options.json
-@options.sandbox
+@options.common
 def cancel(name: str, job: str | None, as_json: bool) -> None:
     """Stop a job on all its nodes. Without JOB, the only one that runs.
 

@@ -1,20 +1,22 @@
 """`gpuyard leftovers`, and how what remains of a cluster is shown."""
 
-import sys
-from collections.abc import Sequence
-from typing import Any
-
 import click
 
-from gpuyard import clouds
+from gpuyard import clouds, environment
 from gpuyard.cli import options, text, views
-from gpuyard.cli.progress import progress_for_stderr
 from gpuyard.cli.stopping import stoppable
-from gpuyard.cluster.operations.leftovers import Confirm, Orphan, Orphans
+from gpuyard.cluster.operations.leftovers import (
+    Orphan,
+    PlannedRemoval,
+    Region,
+    open_region,
+    plan_removal,
+)
 from gpuyard.diagnostics import listed
 from gpuyard.errors import Declined
+from gpuyard.json_output import DownJson
 from gpuyard.provider import inventory
-from gpuyard.provider.inventory import CloudResource, Leftovers
+from gpuyard.provider.inventory import Leftovers
 
 WARNING = (
     "A cluster that a colleague, an export or Pulumi made looks just the same, and may be in use."
@@ -33,8 +35,9 @@ WARNING = (
 @click.option("--remove", metavar="ID", help="Delete what carries this cluster id.")
 @click.option("--with-data", is_flag=True, help="With --remove: its file systems too.")
 @options.yes
+@options.verbose
 @options.json
-@options.sandbox
+@options.common
 def leftovers(
     cloud: str,
     region: str,
@@ -52,25 +55,26 @@ def leftovers(
     """
     if with_data and remove is None:
         raise click.UsageError("--with-data goes with --remove ID")
-    progress = click.get_current_context().with_resource(progress_for_stderr())
-    orphans = Orphans(cloud, region, account, sandbox=options.in_sandbox(), progress=progress)
-    for name in orphans.unreadable:
-        text.note(f"The record of {name} cannot be read, so that cluster counts as a leftover.")
+    env = environment.choose(options.in_sandbox())
+    searched = open_region(env, cloud, region, account, options.progress())
     if remove is None:
-        return _list(orphans, as_json)
+        return _list(searched, as_json)
     with stoppable(lambda: "part of it may remain: run the command again"):
-        result = orphans.remove(remove, with_data, _asking(orphans, yes, as_json))
+        planned = plan_removal(searched, remove, with_data)
+        if not planned.plan.empty:
+            _ask(planned, yes, as_json)
+        result = planned.apply()
     return show_result(remove, result, as_json, "Add --with-data to remove that too.")
 
 
-def _list(orphans: Orphans, as_json: bool) -> None:
-    found, unverified = orphans.find()
+def _list(region: Region, as_json: bool) -> None:
+    found, unverified = region.orphans()
     if found:
         text.note(WARNING)
     if as_json:
         clusters = [orphan.to_json() for orphan in found]
         text.print_json(
-            {"account": orphans.identity, "clusters": clusters, "unverified": unverified}
+            {"account": region.identity, "clusters": clusters, "unverified": list(unverified)}
         )
         return
     for orphan in found:
@@ -80,7 +84,7 @@ def _list(orphans: Orphans, as_json: bool) -> None:
     if found:
         text.say("To delete one, add --remove ID.")
     elif not unverified:
-        text.say(f"Account {orphans.identity} has no leftovers in {orphans.site.record.region}.")
+        text.say(f"Account {region.identity} has no leftovers in {region.site.record.region}.")
 
 
 def _view(orphan: Orphan) -> str:
@@ -90,19 +94,16 @@ def _view(orphan: Orphan) -> str:
     return "\n".join(lines)
 
 
-def _asking(orphans: Orphans, yes: bool, as_json: bool) -> Confirm:
-    def confirm(orphan: Orphan, kept: Sequence[CloudResource]) -> bool:
-        lines = [f"To delete in account {orphans.identity}: {_view(orphan)}"]
-        systems = (one for one in orphan.found if one.type in orphans.site.cloud.data_types)
-        lines += [f"This will destroy the {system} with its data." for system in systems]
-        lines += ["To keep:", views.resources(kept)] if kept else []
-        text.say("\n".join(lines), err=as_json)
-        text.note(WARNING)
-        if not yes and not (sys.stdin and sys.stdin.isatty()):
-            raise Declined("there is no terminal to ask on; nothing was changed", "add --yes")
-        return yes or click.confirm("Go ahead?", err=True)
-
-    return confirm
+def _ask(planned: PlannedRemoval, yes: bool, as_json: bool) -> None:
+    plan, orphan, cloud = planned.plan, planned.orphan, planned.region.site.cloud
+    lines = [f"To delete in account {plan.identity}: {_view(orphan)}"]
+    systems = (one for one in orphan.found if one.type in cloud.data_types)
+    lines += [f"This will destroy the {system} with its data." for system in systems]
+    lines += ["To keep:", views.resources(plan.kept)] if plan.kept else []
+    text.say("\n".join(lines), err=as_json)
+    text.note(WARNING)
+    if not options.agreed(yes, "Go ahead?"):
+        raise Declined("nothing was changed")
 
 
 def show_result(name: str, result: Leftovers, as_json: bool, *advice: str) -> None:
@@ -110,9 +111,14 @@ def show_result(name: str, result: Leftovers, as_json: bool, *advice: str) -> No
     state = "unverified" if result.unverified else "kept" if result.found else "gone"
     if as_json:
         hourly, complete = inventory.hourly(result.found)
-        document: dict[str, Any] = {"name": name, "state": state, "unverified": result.unverified}
-        kept = [one.to_json() for one in result.found]
-        return text.print_json(document | {"kept": kept, "hourly": hourly if complete else None})
+        document: DownJson = {
+            "name": name,
+            "state": state,
+            "unverified": list(result.unverified),
+            "kept": [one.to_json() for one in result.found],
+            "hourly": hourly if complete else None,
+        }
+        return text.print_json(document)
     lines = [f"{name} is gone: the cloud lists nothing with its id."] if state == "gone" else []
     if result.found:
         lines += [f"{name} is down. Kept on purpose:", views.resources(result.found), advice[0]]

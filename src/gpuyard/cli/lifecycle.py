@@ -1,7 +1,6 @@
 """Commands that create, change and remove clusters."""
 
 import re
-import sys
 from functools import partial
 
 import click
@@ -12,7 +11,7 @@ from gpuyard.cli.stopping import stoppable, what_next
 from gpuyard.cluster.lifecycle import Cluster, Confirm, clusters
 from gpuyard.cluster.plan import Plan
 from gpuyard.cluster.status import Status
-from gpuyard.errors import Declined
+from gpuyard.json_output import ClusterJson, UnreadableJson
 
 
 def asking(yes: bool, as_json: bool) -> Confirm:
@@ -20,12 +19,9 @@ def asking(yes: bool, as_json: bool) -> Confirm:
 
     def confirm(plan: Plan) -> bool:
         text.diagnostics(plan.warnings)
-        text.say(views.plan(plan), err=as_json)
-        if yes or (plan.empty and plan.command != "down"):
-            return True
-        if not (sys.stdin and sys.stdin.isatty()):
-            raise Declined("there is no terminal to ask on; nothing was changed", "add --yes")
-        return click.confirm("Go ahead?", err=True)
+        text.say(views.plan(plan, options.is_verbose()), err=as_json)
+        nothing_to_do = plan.empty and plan.command != "down"
+        return nothing_to_do or options.agreed(yes, "Go ahead?")
 
     return confirm
 
@@ -45,20 +41,22 @@ def show(status: Status, as_json: bool) -> None:
 
 @click.command()
 @options.spec
+@options.upgrade
+@options.verbose
 @options.json
-@options.sandbox
-def plan(spec: str, as_json: bool) -> None:
+@options.common
+def plan(spec: str, upgrade: bool, as_json: bool) -> None:
     """Show what `up` would change, and the bill.
 
     \b
     Example:
       gpuyard plan cluster.yaml
     """
-    result = options.cluster(spec).plan()
+    result = options.cluster(spec).plan(upgrade=upgrade)
     if as_json:
         return text.print_json(result.to_json())
     text.diagnostics(result.warnings)
-    text.say(views.plan(result))
+    text.say(views.plan(result, options.is_verbose()))
     if result.losses:
         text.say("`up` will need " + " ".join(f"--replace {name}" for name in result.losses))
     return None
@@ -69,11 +67,19 @@ def plan(spec: str, as_json: bool) -> None:
 @options.yes
 @options.replace
 @click.option("--renew", is_flag=True, help="Move the deadline to now plus the spec's ttl.")
+@options.upgrade
 @click.option("--no-wait", is_flag=True, help="Do not wait for the nodes to finish booting.")
+@options.verbose
 @options.json
-@options.sandbox
+@options.common
 def up(
-    spec: str, yes: bool, replace: tuple[str, ...], renew: bool, no_wait: bool, as_json: bool
+    spec: str,
+    yes: bool,
+    replace: tuple[str, ...],
+    renew: bool,
+    upgrade: bool,
+    no_wait: bool,
+    as_json: bool,
 ) -> None:
     """Create or update a cluster, after showing the plan and the bill.
 
@@ -83,12 +89,15 @@ def up(
     """
     cluster = _stoppable(spec)
     confirm = asking(yes, as_json)
-    show(cluster.up(replace=replace, renew=renew, confirm=confirm, wait=not no_wait), as_json)
+    status = cluster.up(
+        replace=replace, renew=renew, upgrade=upgrade, confirm=confirm, wait=not no_wait
+    )
+    show(status, as_json)
 
 
 @click.command("list")
 @options.json
-@options.sandbox
+@options.common
 def list_clusters(as_json: bool) -> None:
     """List the clusters that this machine remembers.
 
@@ -99,25 +108,26 @@ def list_clusters(as_json: bool) -> None:
     found = clusters(options.in_sandbox())
     if as_json:
         return text.print_json({"clusters": found})
-    rows = [
-        (
-            *(cluster.get(key) for key in ("name", "state", "cloud", "region")),
-            ", ".join(
-                f"{name}: {text.span(pool['min'], pool['max'])} x {pool['machine']}"
-                for name, pool in cluster.get("pools", {}).items()
-            ),
-            text.money((cluster.get("hourly") or {}).get("max")),
-        )
-        for cluster in found
-    ]
+    rows = list(map(_listed, found))
     header = ("NAME", "STATE", "CLOUD", "REGION", "POOLS", "AT MOST/H")
     return text.say(text.table(header, rows, right=[5]) if rows else "No clusters.")
+
+
+def _listed(cluster: ClusterJson | UnreadableJson) -> tuple[object, ...]:
+    if "error" in cluster:
+        return cluster["name"], cluster["state"], None, None, "", text.money(None)
+    pools = ", ".join(
+        f"{name}: {text.span(pool['min'], pool['max'])} x {pool['machine']}"
+        for name, pool in cluster["pools"].items()
+    )
+    most = text.money((cluster["hourly"] or {}).get("max"))
+    return cluster["name"], cluster["state"], cluster["cloud"], cluster["region"], pools, most
 
 
 @click.command()
 @options.name
 @options.json
-@options.sandbox
+@options.common
 def status(name: str, as_json: bool) -> None:
     """Show a cluster's nodes, as the cloud reports them.
 
@@ -144,8 +154,9 @@ def _counts(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> di
 @click.argument("counts", metavar="POOL=N...", nargs=-1, required=True, callback=_counts)
 @options.yes
 @options.replace
+@options.verbose
 @options.json
-@options.sandbox
+@options.common
 def scale(
     name: str, counts: dict[str, int], yes: bool, replace: tuple[str, ...], as_json: bool
 ) -> None:
@@ -172,8 +183,9 @@ def scale(
 )
 @click.option("--forget", is_flag=True, help="Drop the record even if a listing is denied.")
 @options.yes
+@options.verbose
 @options.json
-@options.sandbox
+@options.common
 def down(name: str, unprotect: tuple[str, ...], forget: bool, yes: bool, as_json: bool) -> None:
     """Remove a cluster, and ask the cloud whether anything is left.
 

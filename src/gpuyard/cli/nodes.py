@@ -1,7 +1,5 @@
 """Commands that reach, check and replace nodes."""
 
-from dataclasses import asdict
-
 import click
 
 from gpuyard.cli import options, text
@@ -25,7 +23,7 @@ class _ThenCommand(click.Command):
 @options.name
 @click.argument("node", required=False)
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
-@options.sandbox
+@options.common
 def ssh(name: str, node: str | None, command: tuple[str, ...]) -> None:
     """Open a shell on a node, or run a command there.
 
@@ -43,7 +41,7 @@ def ssh(name: str, node: str | None, command: tuple[str, ...]) -> None:
 @click.command("ssh-config")
 @options.name
 @click.option("--portable", is_flag=True, help="Name none of your files, for a colleague.")
-@options.sandbox
+@options.common
 def ssh_config(name: str, portable: bool) -> None:
     """Print the nodes in the form of ~/.ssh/config, for plain ssh and VS Code.
 
@@ -64,7 +62,7 @@ def ssh_config(name: str, portable: bool) -> None:
 @click.option("--node", metavar="NODE", help="Only this node.")
 @click.option("--all", "everything", is_flag=True, help="Copy .git and ignored files too.")
 @options.json
-@options.sandbox
+@options.common
 def sync(
     name: str,
     source: str,
@@ -99,7 +97,7 @@ def sync(
 @click.option("--pool", metavar="POOL", help="Only this pool.")
 @click.option("--quick", is_flag=True, help="Leave out the all-reduce.")
 @options.json
-@options.sandbox
+@options.common
 def doctor(name: str, pool: str | None, quick: bool, as_json: bool) -> None:
     """Check GPUs, fabric, mounts and disks on all nodes, then time an all-reduce.
 
@@ -109,7 +107,7 @@ def doctor(name: str, pool: str | None, quick: bool, as_json: bool) -> None:
     """
     report = options.cluster(name).doctor(pool, all_reduce=not quick)
     if as_json:
-        text.print_json({"ok": report.ok, "complete": report.complete, **asdict(report)})
+        text.print_json(report.to_json())
     else:
         rows = [
             (r.pool, r.check, r.status.replace("fail", "FAIL"), _who(r, report), r.text)
@@ -146,8 +144,9 @@ def _verdict(report: Report) -> str:
 @options.yes
 @click.option("--force", is_flag=True, help="Even if a job is running on it.")
 @click.option("--no-wait", is_flag=True, help="Do not wait for the new node to boot.")
+@options.verbose
 @options.json
-@options.sandbox
+@options.common
 def replace(name: str, node: str, yes: bool, force: bool, no_wait: bool, as_json: bool) -> None:
     """Destroy one node with its disks, and start a new one in its place.
 

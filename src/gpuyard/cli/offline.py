@@ -9,7 +9,7 @@ from gpuyard.cli import options, text, views
 @click.command()
 @options.spec
 @options.json
-@options.sandbox
+@options.common
 def check(spec: str, as_json: bool) -> None:
     """Find every fault in a spec, and show what was chosen for it.
 
@@ -34,7 +34,7 @@ def check(spec: str, as_json: bool) -> None:
 @click.command()
 @options.spec
 @options.json
-@options.sandbox
+@options.common
 def cost(spec: str, as_json: bool) -> None:
     """Show the whole bill.
 
@@ -60,7 +60,7 @@ def cost(spec: str, as_json: bool) -> None:
     help="OpenTofu JSON, or a Pulumi project in Python.",
 )
 @click.option("--out", required=True, type=click.Path(file_okay=False), help="The folder to write.")
-@options.sandbox
+@options.common
 def export(spec: str, format: str, out: str) -> None:
     """Write the cluster as code that needs no gpuyard.
 

@@ -2,25 +2,45 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from gpuyard.cli import text
+from gpuyard.errors import Declined
 from gpuyard.files import sandbox_by_default
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
     from gpuyard.cluster.lifecycle import Cluster
+    from gpuyard.cluster.progress import Progress
 
 SANDBOX = "gpuyard.sandbox"
 JSON = "gpuyard.json"
+DEBUG = "gpuyard.debug"
+VERBOSE = "gpuyard.verbose"
+
+F = TypeVar("F", bound=Callable[..., object])
 
 
 def _remember_sandbox(context: click.Context, _: click.Parameter, value: bool) -> None:
     if value:
         context.meta[SANDBOX] = True
+
+
+def _remember_verbose(context: click.Context, _: click.Parameter, value: bool) -> None:
+    context.meta[VERBOSE] = value
+
+
+def _start_debugging(context: click.Context, _: click.Parameter, value: bool) -> None:
+    if value and not context.meta.get(DEBUG):
+        from gpuyard.cli.debug import logging_to_stderr
+
+        context.meta[DEBUG] = True
+        context.find_root().with_resource(logging_to_stderr())
 
 
 def _remember_json(context: click.Context, _: click.Parameter, value: bool) -> bool:
@@ -32,20 +52,37 @@ def _complete_name(context: click.Context, _: click.Parameter, typed: str) -> li
     """The clusters that this machine remembers, or else a spec's path."""
     from click.shell_completion import CompletionItem
 
+    from gpuyard import environment
     from gpuyard.state import store
 
-    names = store.names(sandbox=context.meta.get(SANDBOX, False) or sandbox_by_default())
+    names = store.names(environment.choose(context.meta.get(SANDBOX)))
     found = [CompletionItem(name) for name in names if name.startswith(typed)]
     return found or [CompletionItem(typed, type="file")]
 
 
-sandbox = click.option(
+_sandbox = click.option(
     "--sandbox",
     is_flag=True,
     expose_value=False,
     callback=_remember_sandbox,
-    help="Use a local stand-in for the cloud. Also GPUYARD_SANDBOX=1.",
+    help="Use a local emulator of the cloud. Also GPUYARD_SANDBOX=1.",
 )
+_debug = click.option(
+    "--debug",
+    is_flag=True,
+    expose_value=False,
+    callback=_start_debugging,
+    help="Log each cloud call, OpenTofu run and SSH command.",
+)
+verbose = click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember_verbose,
+    help="List each resource.",
+)
+upgrade = click.option("--upgrade", is_flag=True, help="Give each pool this gpuyard's boot.")
 json = click.option("--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON.")
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 replace = click.option(
@@ -58,6 +95,15 @@ spec = click.argument("spec", type=click.Path(readable=False))
 name = click.argument("name", shell_complete=_complete_name)
 
 
+def common(command: F) -> F:
+    """The options that every command takes."""
+    return _sandbox(_debug(command))
+
+
+def is_verbose() -> bool:
+    return bool(click.get_current_context().meta.get(VERBOSE))
+
+
 def sandboxed() -> bool:
     return click.get_current_context().meta.get(SANDBOX, False) or sandbox_by_default()
 
@@ -66,16 +112,27 @@ def in_sandbox() -> bool:
     """Whether this command runs in the sandbox, which it then also says."""
     active = sandboxed()
     if active:
-        text.note(
-            "Sandbox: a local stand-in for the cloud. Nothing is real, and nothing is billed."
-        )
+        text.note("Sandbox: a local emulator of the cloud. Nothing is real, and nothing is billed.")
     return active
+
+
+def agreed(yes: bool, question: str) -> bool:
+    if yes:
+        return True
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Declined("there is no terminal to ask on; nothing was changed", "add --yes")
+    return click.confirm(question, err=True)
+
+
+def progress() -> Progress:
+    from gpuyard.cli.progress import for_stderr
+
+    # Live lines would be torn by the debug log.
+    return for_stderr(is_verbose() or DEBUG in click.get_current_context().meta)
 
 
 def cluster(name: str) -> Cluster:
     """The cluster that a name or a spec's path means."""
-    from gpuyard.cli.progress import progress_for_stderr
     from gpuyard.cluster.lifecycle import Cluster
 
-    progress = click.get_current_context().with_resource(progress_for_stderr())
-    return Cluster(name, sandbox=in_sandbox(), progress=progress)
+    return Cluster(name, sandbox=in_sandbox(), progress=progress())

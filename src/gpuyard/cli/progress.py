@@ -1,75 +1,127 @@
-"""Progress on stderr: a line for each resource, and on a terminal those under way."""
+"""Progress on stderr: on a terminal a live line for each part of the spec, else a plain log."""
 
 import sys
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, field
 
 from gpuyard.cli import text
+from gpuyard.cluster.plan import part_of, part_order
 from gpuyard.cluster.progress import Progress
-from gpuyard.tofu.runner import Step
+from gpuyard.engine import Change, Step
 
 _DOING = {"create": "creating", "update": "updating", "delete": "deleting"}
 _DONE = {"create": "created", "update": "updated", "delete": "deleted"}
-LIVE_ROWS = 12
-
-
-def _line(step: Step) -> str:
-    if step.stage == "started":
-        return f"  {_DOING.get(step.action, step.action)} {step.address}"
-    verb = "FAILED" if step.stage == "failed" else _DONE.get(step.action, step.action)
-    return f"  {verb} {step.address} ({step.seconds} s)"
+_STEPS = {"replace": 2, "import": 0}
+"""How many steps a change takes, if not one."""
 
 
 class Lines(Progress):
+    """A line when each resource starts, and when it ends."""
+
     def note(self, message: str) -> None:
         text.note(message)
 
     def step(self, step: Step) -> None:
-        text.note(_line(step))
+        if step.stage == "started":
+            text.note(f"  {_DOING.get(step.action, step.action)} {step.address}")
+        else:
+            verb = "FAILED" if step.stage == "failed" else _DONE.get(step.action, step.action)
+            text.note(f"  {verb} {step.address} ({step.seconds} s)")
 
-    def close(self) -> None:
-        pass
+
+@dataclass
+class Part:
+    """How far the resources of one part of the spec have come."""
+
+    steps_left: Counter[str] = field(default_factory=Counter)
+    """By address."""
+    actions: set[str] = field(default_factory=set)
+    under_way: set[str] = field(default_factory=set)
+    failed: set[str] = field(default_factory=set)
+    began: float | None = None
+    ended: float = 0
+
+    def expect(self, address: str, action: str) -> None:
+        self.steps_left[address] = _STEPS.get(action, 1)
+        self.actions.add(action)
+
+    def record(self, step: Step, now: float) -> None:
+        if step.address not in self.steps_left:
+            self.expect(step.address, step.action)
+        if step.stage == "started":
+            self.began = now if self.began is None else self.began
+            self.under_way.add(step.address)
+            return
+        self.under_way.discard(step.address)
+        self.ended = now
+        if step.stage == "failed":
+            self.failed.add(step.address)
+        else:
+            self.steps_left[step.address] -= 1
+
+    def cells(self, now: float, over: bool) -> tuple[str, str, str]:
+        """Its state, its count and its time."""
+        done, total = sum(left <= 0 for left in self.steps_left.values()), len(self.steps_left)
+        action = min(self.actions) if len(self.actions) == 1 else "update"
+        if self.failed:
+            state = "FAILED"
+        elif done == total:
+            state = _DONE.get(action, "updated")
+        elif over:
+            state = "not finished"
+        else:
+            state = _DOING.get(action, "updating") if self.under_way else "waiting"
+        until = now if self.under_way else self.ended
+        seconds = "" if self.began is None else f"{until - self.began:.0f} s"
+        return state, f"{done} of {total}", seconds
 
 
-class Live(Lines):
+class Parts(Lines):
+    """The last state of the lines stays on the screen."""
+
     def __init__(self) -> None:
-        self._under_way: dict[str, tuple[str, float]] = {}
-        self._display: Any = None
+        self._parts: dict[str, Part] = {}
+        self._over = False
+
+    @contextmanager
+    def applying(self, changes: Sequence[Change]) -> Iterator[None]:
+        from rich.console import Console
+        from rich.live import Live
+
+        self._parts, self._over = {}, False
+        for change in changes:
+            self._part(change).expect(change.address, change.action)
+        console = Console(stderr=True, markup=False, highlight=False)
+        live = Live(
+            console=console, get_renderable=self.rows, transient=True, redirect_stdout=False
+        )
+        try:
+            with live:
+                yield
+        finally:
+            self._over = True
+            if self._parts:
+                text.note(self.rows())
 
     def step(self, step: Step) -> None:
-        if not self._display:
-            from rich import console, live
+        self._part(step).record(step, time.monotonic())
 
-            terminal = console.Console(stderr=True, markup=False, highlight=False)
-            self._display = live.Live(
-                console=terminal, get_renderable=self._rows, transient=True, redirect_stdout=False
-            )
-            self._display.start()
-        if step.stage == "started":
-            self._under_way[step.address] = _line(step), time.monotonic()
-            return
-        self._under_way.pop(step.address, None)
-        self._display.console.print(_line(step))
-        if not self._under_way:
-            self.close()
+    def rows(self) -> str:
+        # rich calls this from its own thread, so it works on a copy.
+        now, parts = time.monotonic(), dict(self._parts)
+        width = max(map(len, parts), default=0)
+        cells = {name: parts[name].cells(now, self._over) for name in sorted(parts, key=part_order)}
+        return "\n".join(
+            f"  {name:<{width}}  {state:<12}  {count:>10}  {seconds:>6}".rstrip()
+            for name, (state, count, seconds) in cells.items()
+        )
 
-    def _rows(self) -> str:
-        now, rows = time.monotonic(), list(self._under_way.values())
-        lines = [f"{line} ... {now - began:.0f} s" for line, began in rows[:LIVE_ROWS]]
-        return "\n".join(lines + [f"  and {len(rows) - LIVE_ROWS} more"] * (len(rows) > LIVE_ROWS))
-
-    def close(self) -> None:
-        if self._display:
-            self._display.stop()
-            self._display = None
+    def _part(self, of: Change | Step) -> Part:
+        return self._parts.setdefault(part_of(of), Part())
 
 
-@contextmanager
-def progress_for_stderr() -> Iterator[Progress]:
-    progress = Live() if sys.stderr.isatty() else Lines()
-    try:
-        yield progress
-    finally:
-        progress.close()
+def for_stderr(verbose: bool) -> Progress:
+    return Parts() if sys.stderr.isatty() and not verbose else Lines()

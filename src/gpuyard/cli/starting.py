@@ -1,5 +1,6 @@
 """Commands that help to write a spec."""
 
+import json
 import shlex
 import sys
 from collections.abc import Callable
@@ -44,7 +45,7 @@ from gpuyard.spec import Nodes, values
 @click.option("--image", metavar="IMAGE", help="Default: one with the NVIDIA driver.")
 @click.option("--account", metavar="NAME", help="The profile, project or entry to use.")
 @options.yes
-@options.sandbox
+@options.common
 def init(path: str, yes: bool, **flags: str | None) -> None:
     """Write a first spec, with comments.
 
@@ -137,7 +138,7 @@ def _sold(wanted: str | None, cloud: str, region: str | None) -> None:
 
 @click.command()
 @options.json
-@options.sandbox
+@options.common
 def schema(as_json: bool) -> None:
     """Print the spec's JSON Schema, for editors.
 
@@ -145,4 +146,4 @@ def schema(as_json: bool) -> None:
     Example:
       gpuyard schema > gpuyard.schema.json
     """
-    text.print_json(schemas.schema())
+    click.echo(json.dumps(schemas.schema(), indent=2))

@@ -28,7 +28,8 @@ def stoppable(advice: Callable[[], str]) -> Iterator[None]:
 
 
 def _stop(number: int, frame: object) -> None:
-    with suppress(OSError, RuntimeError):  # the terminal may be gone, or being written to
+    # The terminal may be gone, or being written to. The debug log goes there too.
+    with suppress(OSError, RuntimeError):
         text.note("\nStopping; what is under way is being saved")
     raise KeyboardInterrupt
 

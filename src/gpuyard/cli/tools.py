@@ -5,8 +5,8 @@ import shlex
 
 import click
 
-from gpuyard import clouds
-from gpuyard import sandbox as stand_ins
+from gpuyard import clouds, environment
+from gpuyard import sandbox as emulators
 from gpuyard.cli import options, text
 from gpuyard.sandbox import process
 from gpuyard.state import store
@@ -15,7 +15,7 @@ from gpuyard.tofu.toolchain import install as install_toolchain
 
 @click.group()
 def sandbox() -> None:
-    """Local stand-ins for the clouds.
+    """Local emulators of the clouds.
 
     \b
     Example:
@@ -24,10 +24,10 @@ def sandbox() -> None:
 
 
 @sandbox.command()
-@click.option("--cloud", default="aws", show_default=True, help="The cloud to stand in for.")
-@options.sandbox
+@click.option("--cloud", default="aws", show_default=True, help="The cloud to emulate.")
+@options.common
 def env(cloud: str) -> None:
-    """Start a stand-in, and print the shell lines that point any SDK at it.
+    """Start an emulator, and print the shell lines that point any SDK at it.
 
     \b
     Example:
@@ -44,17 +44,18 @@ def env(cloud: str) -> None:
 
 
 @sandbox.command()
-@options.sandbox
+@options.common
 def stop() -> None:
-    """End the stand-ins, and forget the clusters that were in them.
+    """End the emulators, and forget the clusters that were in them.
 
     \b
     Example:
       gpuyard sandbox stop
     """
-    stopped = [cloud for cloud in stand_ins.names() if process.stop(cloud)]
-    for name in store.names(sandbox=True):
-        store.Store(name, sandbox=True).forget_here()
+    stopped = [cloud for cloud in emulators.names() if process.stop(cloud)]
+    sandboxed = environment.choose(sandbox=True)
+    for name in store.names(sandboxed):
+        store.Store(name, sandboxed).forget_here()
     text.say(
         f"Stopped the sandbox of {', '.join(stopped)}." if stopped else "No sandbox was running."
     )
@@ -73,7 +74,7 @@ def toolchain() -> None:
 @toolchain.command()
 @click.argument("names", metavar="CLOUD...", nargs=-1, required=True)
 @options.json
-@options.sandbox
+@options.common
 def install(names: tuple[str, ...], as_json: bool) -> None:
     """Fetch OpenTofu and a cloud's provider now, rather than on first need.
 
@@ -88,4 +89,6 @@ def install(names: tuple[str, ...], as_json: bool) -> None:
     for provider in providers:
         text.say(f"provider {provider.source} {provider.version}")
     settings = "".join(f"{name}={shlex.quote(value)} " for name, value in tools.env.items())
-    return text.say(f"To run OpenTofu yourself: {settings}{shlex.quote(str(tools.tofu))}")
+    return text.say(
+        f"To run OpenTofu yourself: {settings}{shlex.quote(str(tools.tofu))}", wrap=False
+    )

@@ -1,18 +1,15 @@
 """The command that frees a shared cluster whose lock was left behind."""
 
-import sys
-
 import click
 
 from gpuyard.cli import options, text
-from gpuyard.errors import Declined
 
 
 @click.command()
 @options.name
 @options.yes
 @options.json
-@options.sandbox
+@options.common
 def unlock(name: str, yes: bool, as_json: bool) -> None:
     """Remove the lock that a killed command left on a shared cluster.
 
@@ -25,9 +22,7 @@ def unlock(name: str, yes: bool, as_json: bool) -> None:
 
     def confirm(holder: str) -> bool:
         text.note(f"The lock is held: {holder}")
-        if not (yes or (sys.stdin and sys.stdin.isatty())):
-            raise Declined("there is no terminal to ask on; nothing was changed", "add --yes")
-        return yes or click.confirm("Has that stopped for good?", err=True)
+        return options.agreed(yes, "Has that stopped for good?")
 
     cluster = options.cluster(name)
     holder = cluster.unlock(confirm=confirm)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from gpuyard.cli.text import money, plural, span, table
+from gpuyard.diagnostics import listed
 from gpuyard.planning.bill import HOURS_A_MONTH, Bill
 from gpuyard.planning.blueprint import Blueprint, PoolPlan, ServePlan, StoragePlan
 from gpuyard.provider.inventory import CloudResource, hourly
@@ -14,6 +15,7 @@ from gpuyard.provider.inventory import CloudResource, hourly
 if TYPE_CHECKING:
     from gpuyard.cluster.plan import Plan
     from gpuyard.cluster.status import Status
+    from gpuyard.engine import Change
 
 _MARKS = {"create": "+", "update": "~", "replace": "!", "delete": "-", "import": "="}
 
@@ -93,21 +95,42 @@ def bill(bill: Bill) -> str:
     return "\n".join([*lines, "In USD, before tax. Data transfer and requests are billed by use."])
 
 
-def plan(plan: Plan) -> str:
-    lines = [
-        f"  {_MARKS[change.action]} {change.address}"
-        + (f" ({', '.join(change.attributes)})" if change.attributes else "")
-        for change in plan.changes
-    ]
+def _parts(plan: Plan, verbose: bool) -> Iterator[str]:
+    """A line for each part of the spec that changes, and with `verbose` for each resource."""
+    from gpuyard.cluster.plan import part_of, part_order  # `check` and `cost` need neither
+
+    parts: dict[str, list[Change]] = {}
+    for change in plan.changes:
+        parts.setdefault(part_of(change), []).append(change)
+    for part in sorted(parts, key=part_order):
+        changes = parts[part]
+        marks = {_MARKS[change.action] for change in changes}
+        mark = "!" if "!" in marks else min(marks) if len(marks) == 1 else "~"
+        yield f"  {mark} {part}: {_counted(changes)}{_because(changes)}"
+        if verbose:
+            yield from (f"    {_MARKS[c.action]} {c.address}{_because([c])}" for c in changes)
+
+
+def _counted(changes: Sequence[Change]) -> str:
+    counts = Counter(change.action for change in changes)
+    return ", ".join(f"{counts[action]} to {action}" for action in _MARKS if counts[action])
+
+
+def _because(changes: Sequence[Change]) -> str:
+    attributes = sorted({attribute for change in changes for attribute in change.attributes})
+    return f" ({', '.join(attributes)})" if attributes else ""
+
+
+def plan(plan: Plan, verbose: bool = False) -> str:
+    lines = list(_parts(plan, verbose))
     lines += [
-        f"  ~ {pool}: from {old} to {plural(new, 'node')}"
+        f"  ~ pool {pool}: from {old} to {plural(new, 'node')}"
         for pool, (old, new) in plan.resizes.items()
     ]
     if plan.empty:
         lines.append(f"No changes to {plan.name}.")
-    elif counts := Counter(change.action for change in plan.changes):
-        summary = ", ".join(f"{counts[action]} to {action}" for action in _MARKS if counts[action])
-        lines.append(f"{plan.name}, in account {plan.identity}: {summary}.")
+    elif plan.changes:
+        lines.append(f"{plan.name}, in account {plan.identity}: {_counted(plan.changes)}.")
     lines += [f"This will {loss}." for loss in plan.losses.values()]
     lines += ["To keep, for protected storage:", resources(plan.kept)] if plan.kept else []
     return "\n".join([*lines, "", bill(plan.bill)] if plan.bill and not plan.empty else lines)
@@ -128,7 +151,7 @@ def status(status: Status) -> str:
     if status.unfinished:
         lines.append(f"A `gpuyard {status.unfinished}` is under way, or did not finish.")
     lines += [
-        f"  pool {pool}: {status.count(pool, 'running')} of {plural(count, 'node')} running"
+        f"  pool {pool}: {status.running(pool)} of {plural(count, 'node')} running"
         for pool, count in status.desired.items()
     ]
     lines += ["  jump host: not running"] if status.cut_off else []
@@ -159,5 +182,10 @@ def status(status: Status) -> str:
     if any(map(status.outdated, status.nodes)):
         lines.append(
             "Outdated nodes began before their pool last changed. New nodes get the change."
+        )
+    if older := status.record.older_boots:
+        lines.append(
+            f"This gpuyard has a newer boot for {listed(older)}. "
+            f"`gpuyard up {record.name} --upgrade` shows what taking it would change."
         )
     return "\n".join(lines)

@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpuyard import environment
 from gpuyard.cluster.hosts import hang_up
-from gpuyard.cluster.lifecycle import Cluster
-from gpuyard.cluster.site import Site
+from gpuyard.cluster.progress import Progress
 from gpuyard.cluster.status import Status, observe
+from gpuyard.cluster.workspace import Workspace
 from gpuyard.diagnostics import SpecError, listed
 from gpuyard.errors import GpuyardError
-from gpuyard.files import sandbox_by_default
 from gpuyard.planning.outputs import Outputs
 from gpuyard.planning.record import Record
 from gpuyard.spec import load, values
@@ -37,8 +37,8 @@ def attach(
     sandbox: bool | None = None,
 ) -> Status:
     """`outputs` is a file, its bytes or its data. Attaching again takes in newer outputs."""
-    sandbox = sandbox_by_default() if sandbox is None else sandbox
-    store = _store(name, sandbox)
+    workspace = _workspace(name, sandbox)
+    store = workspace.store
     found = _read(outputs, name)
     keys = [str(Path(path).expanduser().absolute()) for path in identities]
     if missing := [path for path in keys if not Path(path).is_file()]:
@@ -48,8 +48,10 @@ def attach(
         if earlier and not store.attached:
             raise GpuyardError(f"`gpuyard up` made a cluster {name} already", "choose another name")
         record = Record(found.id, name, found.cloud, found.region, found.account)
-        identity = Site(record, sandbox).identity()
-        status = observe(Site(replace(record, identity=identity), sandbox), found)
+        site = workspace.env.site(record)
+        identity = site.identity()
+        site = replace(site, record=replace(record, identity=identity))
+        status = observe(workspace.env, site, found)
         expects_machines = found.jumphost or any(pool.min for pool in found.pools.values())
         if expects_machines and not (status.nodes or status.jumphost):
             raise GpuyardError(
@@ -66,20 +68,21 @@ def attach(
 
 def detach(name: str, *, sandbox: bool | None = None) -> None:
     """Forget an attached or shared cluster. It keeps running, and a key made for it stays."""
-    sandbox = sandbox_by_default() if sandbox is None else sandbox
-    store = _store(name, sandbox)
+    workspace = _workspace(name, sandbox)
+    store = workspace.store
     with store.locked_here("detach"):
         if not (store.attached or store.linked):
-            Cluster(name, sandbox=sandbox).record()
+            workspace.record()
             message = f"`gpuyard up` made {name}, so forgetting it would leave it running unowned"
             raise GpuyardError(message, f"`gpuyard down {name}` removes it")
-        hang_up(store, sandbox)
+        hang_up(workspace)
         shutil.rmtree(store.folder)
 
 
-def _store(name: str, sandbox: bool) -> Store:
+def _workspace(name: str, sandbox: bool | None) -> Workspace:
+    env = environment.choose(sandbox)
     try:
-        return Store(values.name(name), sandbox)
+        return Workspace(env, Store(values.name(name), env), Progress())
     except values.Invalid as error:
         raise GpuyardError(error.message, error.hint) from None
 

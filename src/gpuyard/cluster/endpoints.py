@@ -5,14 +5,14 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gpuyard.diagnostics import listed, quoted, suggest
 from gpuyard.errors import GpuyardError
+from gpuyard.json_output import EndpointJson
 from gpuyard.planning.outputs import EndpointOutputs, Outputs
-from gpuyard.remote.connect import connect
 from gpuyard.remote.fleet import Fleet, Host
 from gpuyard.remote.readiness import survey
+from gpuyard.remote.transport import Transport
 
 _USUAL_PORTS = {"http": 80, "https": 443}
 
@@ -53,9 +53,17 @@ class Endpoint:
         lines += ["-H 'Content-Type: application/json'", f"-d {shlex.quote(body)}"]
         return " \\\n  ".join(lines)
 
-    def to_json(self) -> dict[str, Any]:
-        facts = self.outputs.model_dump(include={"model", "public", "api_key", "address"})
-        return {"pool": self.pool, "url": self.url, "urls": self.urls, **facts, "curl": self.curl}
+    def to_json(self) -> EndpointJson:
+        return {
+            "pool": self.pool,
+            "url": self.url,
+            "urls": self.urls,
+            "model": self.outputs.model,
+            "address": self.outputs.address,
+            "public": self.outputs.public,
+            "api_key": self.outputs.api_key,
+            "curl": self.curl,
+        }
 
 
 def find(outputs: Outputs, pool: str | None, fleet: Callable[[], Fleet]) -> Endpoint:
@@ -74,13 +82,14 @@ def find(outputs: Outputs, pool: str | None, fleet: Callable[[], Fleet]) -> Endp
 
 
 @contextmanager
-def tunnel(endpoint: Endpoint, fleet: Fleet, local_port: int) -> Iterator[Endpoint]:
+def tunnel(
+    endpoint: Endpoint, fleet: Fleet, transport: Transport, local_port: int
+) -> Iterator[Endpoint]:
     """The same endpoint on 127.0.0.1, by way of a node."""
     if endpoint.outputs.public:
         raise GpuyardError(f"{endpoint.url} is public, so it needs no tunnel", "drop --tunnel")
     if fleet.local:
         raise GpuyardError("no server runs in the sandbox, so a tunnel would lead nowhere")
-    transport = connect(fleet)
     conditions = survey(transport, fleet.pool(endpoint.pool))
     host: Host = min(conditions, key=lambda one: (one.state != "ready", bool(one.error))).host
     address = endpoint.outputs.address or "127.0.0.1"

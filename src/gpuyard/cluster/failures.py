@@ -1,16 +1,16 @@
 """Says the cloud's errors in the spec's terms."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
+from gpuyard import log
 from gpuyard.diagnostics import KeyPath
+from gpuyard.engine import EngineError, Problem
 from gpuyard.errors import CloudError
 from gpuyard.provider import names
 from gpuyard.provider.account import Account
 from gpuyard.provider.cloud import Cloud
 from gpuyard.provider.errors import explain
 from gpuyard.spec import Spec
-from gpuyard.tofu.runner import Problem, TofuError
 
 
 class LaunchFailed(CloudError):
@@ -48,18 +48,17 @@ def describe(cloud: Cloud, spec: Spec | None, owner: KeyPath, text: str) -> str:
     return f"{subject}: {text}"
 
 
-def with_causes(error: TofuError, account: Account) -> TofuError:
+def with_causes(error: EngineError, account: Account) -> EngineError:
     """`error`, with the cloud's own reason in place of each text that hides it."""
     for index, problem in enumerate(error.problems):
-        # A cloud that cannot be asked must not cost the user the first error.
-        with suppress(CloudError):
+        with log.ignoring(CloudError, why="the first error is reported all the same"):
             error.problems[index] = Problem(
                 problem.address, account.cause(problem.text) or problem.text
             )
     return error
 
 
-def translated(error: TofuError, cloud: Cloud, spec: Spec | None, advice: str) -> CloudError:
+def translated(error: EngineError, cloud: Cloud, spec: Spec | None, advice: str) -> CloudError:
     """Nodes fail alike, so each part of the spec tells each kind of failure once."""
     told: dict[object, str] = {}
     pools: dict[str, list[str]] = {}
@@ -71,7 +70,7 @@ def translated(error: TofuError, cloud: Cloud, spec: Spec | None, advice: str) -
         shortage = shortage and in_pool and is_shortage(cloud, problem.text)
         kind = explain(cloud.known_errors, problem.text) or problem.text
         told.setdefault((owner, kind), describe(cloud, spec, owner, problem.text))
-    message, hint = "\n".join(told.values()), f"{advice}; {error.hint}"
+    message, hint = "\n".join(told.values()), "; ".join(filter(None, [advice, error.hint]))
     if pools:
         return LaunchFailed(message, hint, pools, shortage, error.hint)
     return CloudError(message, hint)

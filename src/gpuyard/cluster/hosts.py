@@ -2,95 +2,97 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuyard import keys
-from gpuyard.cluster.progress import Progress
-from gpuyard.cluster.site import Site
-from gpuyard.cluster.status import observe
+from gpuyard.cluster.progress import only_news
+from gpuyard.cluster.status import Status, observe
+from gpuyard.cluster.workspace import Workspace
+from gpuyard.environment import Site
 from gpuyard.errors import GpuyardError
+from gpuyard.planning.access import AccessPlan
 from gpuyard.planning.outputs import Outputs
-from gpuyard.provider.account import Node
-from gpuyard.remote.connect import connect
+from gpuyard.provider.account import Groups, Node, Role
 from gpuyard.remote.doctor import Result
 from gpuyard.remote.fleet import Fleet, Host
-from gpuyard.remote.jobs import Jobs
 from gpuyard.remote.readiness import Condition, wait_until_ready
-from gpuyard.state.store import Store
+from gpuyard.remote.transport import Transport
+from gpuyard.schedulers.base import Scheduler
+from gpuyard.schedulers.ssh.jobs import Jobs
+from gpuyard.schedulers.ssh.scheduler import SshScheduler
+from gpuyard.state.store import Applied
+
+NOWHERE = "sandbox.invalid"
 
 
-def empty_fleet(store: Store, sandbox: bool) -> Fleet:
-    return Fleet(store.name, (), store.folder / "remote", local=sandbox)
-
-
-def hang_up(store: Store, sandbox: bool) -> None:
-    """Close shared connections, or in the sandbox end the local jobs. It never stops a `down`."""
-    fleet = empty_fleet(store, sandbox)
-    if fleet.folder.exists():
-        with suppress(GpuyardError, OSError):
-            connect(fleet).close()
-
-
+@dataclass(frozen=True)
 class Hosts:
-    def __init__(self, site: Site, outputs: Outputs, store: Store, progress: Progress) -> None:
-        site.identity()
-        self.site = site
-        self.outputs = outputs
-        self.store = store
-        self.progress = progress
-        self.applied = store.applied()
+    workspace: Workspace
+    site: Site
+    outputs: Outputs
+    applied: Applied | None
 
-    def fleet(self, over_ssh: bool = False) -> Fleet:
-        nodes = self.site.account.nodes(self.site.record.id)
-        empty = empty_fleet(self.store, self.site.sandbox is not None and not over_ssh)
-        jump = None if empty.local else self._jump(nodes)
-        return replace(empty, hosts=self._running(nodes), jump=jump, identities=self._identities())
+    def fleet(self) -> Fleet:
+        """The machines that run now."""
+        return self._fleet(_empty_fleet(self.workspace))
 
-    def jobs(self) -> Jobs:
+    def fleet_for_ssh_config(self) -> Fleet:
+        fleet = self._fleet(replace(_empty_fleet(self.workspace), local=False))
+        if self.workspace.env.nodes_boot:
+            return fleet
+        # An emulator makes up addresses, which may be someone's real ones.
+        self.workspace.progress.note("No sshd runs in the sandbox, so this only shows the form")
+        hosts = tuple(replace(host, ssh_address=NOWHERE) for host in fleet.hosts)
+        jump = fleet.jump and replace(fleet.jump, ssh_address=NOWHERE)
+        return replace(fleet, hosts=hosts, jump=jump)
+
+    def connect(self) -> tuple[Fleet, Transport]:
         fleet = self.fleet()
-        return Jobs(
-            fleet, connect(fleet), lambda: self.fleet().hosts, self._protect, self.progress.note
+        return fleet, self.workspace.env.transport(fleet)
+
+    def scheduler(self, fleet: Fleet, transport: Transport) -> Scheduler:
+        env, note = self.workspace.env, self.workspace.progress.note
+        return SshScheduler(
+            Jobs(fleet, transport, lambda: self.fleet().hosts, self._protect, note, env.clock)
         )
 
     def absent(self) -> list[Result]:
         """A failure for each pool that runs fewer nodes than it should."""
-        status = observe(self.site, self.outputs)
+        status = self._status()
         return [
             Result(
                 pool,
                 "nodes",
                 "fail",
-                f"only {status.count(pool, 'running')} of {status.desired[pool]} are running",
-                tuple(n.name for n in status.nodes if n.pool == pool and n.state != "running"),
+                f"only {status.running(pool)} of {status.desired[pool]} are running",
+                tuple(node.name for node in status.nodes if node.pool == pool and not node.running),
             )
             for pool in status.short_pools()
         ]
 
     def wait(self, but: Collection[str] = ()) -> None:
         """Return once every node `but` these ids has booted, or raise with one that will not."""
-        if self.site.sandbox:
-            self.progress.note("Nothing boots in the sandbox, so there is no readiness to wait for")
+        env, progress = self.workspace.env, self.workspace.progress
+        if not env.nodes_boot:
+            progress.note("Nothing boots in the sandbox, so there is no readiness to wait for")
             return
-        status, told = observe(self.site, self.outputs), ""
+        status, note = self._status(), only_news(progress)
 
         def hosts() -> Sequence[Host]:
             nonlocal status
-            status = observe(self.site, self.outputs)
+            status = self._status()
             return [host for host in self._running(status.nodes) if host.id not in but]
 
         def expected() -> int:
             return sum(status.desired.values()) - sum(node.id in but for node in status.nodes)
 
         def report(conditions: Sequence[Condition]) -> None:
-            nonlocal told
-            if (news := _summary(conditions, expected())) != told:
-                self.progress.note(told := news)
+            note(_summary(conditions, expected()))
 
-        name = self.store.name
+        name = self.workspace.name
         try:
-            wait_until_ready(connect(self.fleet()), hosts, expected, report)
+            wait_until_ready(env.transport(self.fleet()), hosts, expected, report, clock=env.clock)
         except GpuyardError as error:
             advice = (
                 f"the cluster is billed until `gpuyard down {name}`. Look with `gpuyard ssh {name} "
@@ -98,15 +100,24 @@ class Hosts:
             )
             raise GpuyardError(str(error), advice) from error
 
+    def _status(self) -> Status:
+        return observe(self.workspace.env, self.site, self.outputs)
+
+    def _fleet(self, empty: Fleet) -> Fleet:
+        nodes = self.site.account.nodes(self.site.record.id)
+        through_jumphost = AccessPlan(self.outputs.via).needs_jumphost and not empty.local
+        jump = self._jump(nodes) if through_jumphost else None
+        return replace(empty, hosts=self._running(nodes), jump=jump, identities=self._identities())
+
     def _running(self, nodes: Sequence[Node]) -> tuple[Host, ...]:
         return tuple(
-            self._host(node, node.pool, node.private_ip)
+            self._host(node, node.private_ip)
             for node in nodes
-            if node.state == "running" and node.private_ip
-            if node.pool and node.pool in self.outputs.pools
+            if node.running and node.private_ip and node.pool in self.outputs.pools
         )
 
-    def _host(self, node: Node, name: str, address: str) -> Host:
+    def _host(self, node: Node, address: str) -> Host:
+        name = node.owner
         pool = self.outputs.pools[name]
         written = self.applied.spec["pools"].get(name, {}) if self.applied else {}
         return Host(
@@ -115,7 +126,7 @@ class Hosts:
             address,
             self.outputs.user,
             name,
-            ssh_address=node.public_ip if self.outputs.via == "public" else None,
+            ssh_address=AccessPlan(self.outputs.via).ssh_address(node),
             gpus=pool.gpus_per_node,
             gpu=pool.gpu,
             fabric=pool.fabric,
@@ -125,15 +136,14 @@ class Hosts:
             env=written.get("env") or {},
         )
 
-    def _jump(self, nodes: Sequence[Node]) -> Host | None:
-        if self.outputs.via != "jumphost":
-            return None
+    def _jump(self, nodes: Sequence[Node]) -> Host:
         for node in nodes:
-            if node.pool is None and node.state == "running" and node.public_ip:
+            if node.role == Role.JUMPHOST and node.running and node.public_ip:
                 return Host("jumphost", node.id, node.public_ip, self.outputs.user)
+        name = self.workspace.name
         raise GpuyardError(
-            f"{self.store.name} has no running jump host, so its nodes cannot be reached",
-            f"start it, or run `gpuyard replace {self.store.name} jumphost`",
+            f"{name} has no running jump host, so its nodes cannot be reached",
+            f"start it, or run `gpuyard replace {name} jumphost`",
         )
 
     def _identities(self) -> tuple[Path, ...]:
@@ -147,7 +157,33 @@ class Hosts:
         for name, pool in self.outputs.pools.items():
             on, off = ([host.id for host in hosts if host.pool == name] for hosts in (busy, freed))
             if pool.group and pool.min < pool.max and (on or off):
-                self.site.account.protect(pool, on, off)
+                self.site.account.require(Groups).protect(pool, on, off)
+
+
+def open_hosts(workspace: Workspace, site: Site) -> Hosts:
+    outputs = workspace.outputs()
+    site.identity()
+    return Hosts(workspace, site, outputs, workspace.store.applied())
+
+
+def hang_up(workspace: Workspace) -> None:
+    """Close shared connections, or end the jobs of local nodes. It never stops a `down`."""
+    fleet = _empty_fleet(workspace)
+    try:
+        if fleet.folder.exists():
+            workspace.env.transport(fleet).close()
+    except (GpuyardError, OSError) as error:
+        workspace.progress.note(f"Some processes for {workspace.name} may remain here: {error}")
+
+
+def end_local_node(workspace: Workspace, id: str) -> None:
+    """End whatever this machine runs for a node that is about to be destroyed."""
+    workspace.env.transport(_empty_fleet(workspace)).end_node(id)
+
+
+def _empty_fleet(workspace: Workspace) -> Fleet:
+    folder = workspace.store.folder / "remote"
+    return Fleet(workspace.name, (), folder, local=not workspace.env.nodes_boot)
 
 
 def _summary(conditions: Sequence[Condition], expected: int) -> str:

@@ -1,39 +1,50 @@
-"""`Cluster`: the commands that need an account, as methods."""
+"""`Cluster`: the commands that need an account, as methods. The work is done elsewhere."""
 
-import time
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace as changed
+import os
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
-from gpuyard import compiler
-from gpuyard.cluster import timing
-from gpuyard.cluster.failover.loop import Launch
-from gpuyard.cluster.hosts import hang_up
-from gpuyard.cluster.operations import protection
-from gpuyard.cluster.operations.down import Teardown
-from gpuyard.cluster.operations.replace import Replacement
-from gpuyard.cluster.operations.update import Update
+from gpuyard import compiler, environment
+from gpuyard.cluster import endpoints
+from gpuyard.cluster.endpoints import Endpoint
+from gpuyard.cluster.failover.loop import apply_with_failover
+from gpuyard.cluster.hosts import Hosts, open_hosts
+from gpuyard.cluster.listing import clusters as clusters
+from gpuyard.cluster.operations.down import plan_down
+from gpuyard.cluster.operations.replace import plan_replace
+from gpuyard.cluster.operations.scale import plan_scale
+from gpuyard.cluster.operations.update import plan_up
 from gpuyard.cluster.plan import Plan
 from gpuyard.cluster.progress import Progress
-from gpuyard.cluster.site import Site
-from gpuyard.cluster.status import Status, observe, wait_for_nodes
-from gpuyard.cluster.using import Using
-from gpuyard.diagnostics import SpecError, listed, quoted, suggest
+from gpuyard.cluster.status import Status, observe
+from gpuyard.cluster.workspace import Workspace
+from gpuyard.diagnostics import SpecError
+from gpuyard.environment import Environment, Site
 from gpuyard.errors import Declined, GpuyardError
 from gpuyard.files import sandbox_by_default
 from gpuyard.planning.outputs import Outputs
 from gpuyard.planning.record import Record
 from gpuyard.provider.inventory import Leftovers
-from gpuyard.spec import Spec, SpecSource, load, read, values
-from gpuyard.spec.models import MAX_NODES
+from gpuyard.remote import doctor, openssh, sync, transport
+from gpuyard.remote.fleet import some
+from gpuyard.remote.jobs import Job, Line, Output, Task
+from gpuyard.schedulers.base import Scheduler
+from gpuyard.spec import Spec, SpecSource, read, values
 from gpuyard.state import store as stores
 from gpuyard.state.store import Store
 
 Confirm = Callable[[Plan], bool]
+Folder = str | os.PathLike[str]
 
 
-class Cluster(Using):
+def show(line: Line) -> None:
+    stream = sys.stdout if line.stream == "out" else sys.stderr
+    print(f"[{line.node}] {line.text}", file=stream, flush=True)
+
+
+class Cluster:
     """A cluster, by its spec or by the name of one that exists.
 
     A method that changes the cloud first shows its `Plan` to `confirm`, if there is one.
@@ -44,66 +55,39 @@ class Cluster(Using):
     ) -> None:
         self.sandbox = sandbox_by_default() if sandbox is None else sandbox
         self.progress = progress or Progress()
-        by_name = isinstance(source, str) and _is_name(source, self.sandbox)
+        self._env = environment.choose(self.sandbox)
+        by_name = isinstance(source, str) and _is_name(source, self._env)
         self.source = None if by_name else source
         spec = None if by_name else _spec_in(source)
         self.name = spec.name if spec else str(source)
-        self.store = Store(self.name, self.sandbox, spec, self.progress.note)
+        self.store = Store(self.name, self._env, spec, self.progress.note)
+        """Deprecated: its members are not part of the API."""
 
-    def plan(self) -> Plan:
+    def plan(self, *, upgrade: bool = False) -> Plan:
         """What `up` would do."""
         with self.store.locked("plan"):
-            return self._update().plan
+            return plan_up(self._workspace, self.source, upgrade=upgrade).plan
 
     def up(
         self,
         *,
         replace: Collection[str] = (),
         renew: bool = False,
+        upgrade: bool = False,
         confirm: Confirm | None = None,
         wait: bool = True,
     ) -> Status:
         """Create or update. `replace` names the pools and storage that may be made anew.
 
-        `renew` makes the deadline anew from `ttl`.
+        `renew` makes the deadline anew from `ttl`. `upgrade` gives each pool this gpuyard's boot.
         """
-
-        def replan(record: Record) -> Update:
-            return Update("up", update.spec, record, self.store, self.sandbox, self.progress)
-
         with self.store.locked("up"):
-            update = self._update(renew)
-            _agree(update.plan, confirm, replace)
-            status = Launch(update, replan).run()
+            planned = plan_up(self._workspace, self.source, renew=renew, upgrade=upgrade)
+            _agree(planned.plan, confirm, replace)
+            status = apply_with_failover(planned)
         if wait:
             self.wait_until_ready()
         return status
-
-    def replace(
-        self, node: str, *, force: bool = False, confirm: Confirm | None = None, wait: bool = True
-    ) -> Status:
-        """Destroy one node and start another. Without `force`, not while it runs a job."""
-
-        def update(machine: str) -> Update:
-            self.store.require_own("replace a named machine")
-            spec, record = self._applied_spec(), self.record()
-            return Update("replace", spec, record, self.store, self.sandbox, self.progress, machine)
-
-        with self.store.locked("replace"):
-            timing.require_time(self.record())
-            replacement = Replacement(self._hosts(), node, force, update)
-            _agree(replacement.plan, confirm, replacement.plan.losses)
-            status = replacement.apply()
-        if wait:
-            self._hosts().wait(but=replacement.spared)
-        return status
-
-    def status(self) -> Status:
-        site = self.site()
-        site.identity()
-        if holder := self.store.holder():
-            self.progress.note(f"{self.name} is locked: {holder}")
-        return observe(site, self.store.outputs(), self.store.unfinished())
 
     def scale(
         self,
@@ -114,32 +98,21 @@ class Cluster(Using):
     ) -> Status:
         """Move autoscaled pools within their bounds; override fixed ones until `nodes` changes."""
         with self.store.locked("scale"):
-            site, outputs, spec = self.site(), self.outputs(), self._applied_spec()
-            _check_counts(spec, counts)
-            fixed = {pool: count for pool, count in counts.items() if spec.pools[pool].nodes.fixed}
-            timing.require_time(site.record, resized=counts.keys() - fixed.keys())
-            plan, update = Plan(self.name, "scale", site.identity()), None
-            if fixed:
-                self.store.require_own("resize a fixed pool")
-                overrides = {
-                    p: {"nodes": n, "spec": spec.pools[p].nodes.max} for p, n in fixed.items()
-                }
-                record = changed(site.record, overrides=site.record.overrides | overrides)
-                update = Update("scale", spec, record, self.store, self.sandbox, self.progress)
-                plan = update.plan
-            moves = {
-                pool: (site.account.desired(outputs.pools[pool]), count)
-                for pool, count in counts.items()
-                if pool not in fixed
-            }
-            moves = {pool: move for pool, move in moves.items() if move[0] != move[1]}
-            _agree(changed(plan, resizes=moves), confirm, replace)
-            began = time.time()
-            for pool, (_, count) in moves.items():
-                site.account.resize(outputs.pools[pool], count)
-            if update:
-                return Launch(update).run()
-            return wait_for_nodes(site, outputs, spec, began, self.progress)
+            planned = plan_scale(self._workspace, counts)
+            _agree(planned.plan, confirm, replace)
+            return planned.apply()
+
+    def replace(
+        self, node: str, *, force: bool = False, confirm: Confirm | None = None, wait: bool = True
+    ) -> Status:
+        """Destroy one node and start another. Without `force`, not while it runs a job."""
+        with self.store.locked("replace"):
+            planned = plan_replace(self._workspace, node, force)
+            _agree(planned.plan, confirm, planned.plan.losses)
+            status = planned.apply()
+        if wait:
+            self._hosts().wait(but=planned.others)
+        return status
 
     def down(
         self,
@@ -153,15 +126,10 @@ class Cluster(Using):
         While there is either, the record stays. `forget` drops it if nothing is protected.
         """
         with self.store.locked("down"):
-            self.store.require_own("remove it")
             spec = None if self.source is None else read(self.source).spec
-            record = self.record()
-            resumed = self.store.unfinished() == "down" or record.remains == "unverified"
-            protected = protection.lifted(record, spec, unprotect, resumed)
-            teardown = Teardown(self.site(), self.store, self.progress, protected)
-            _agree(teardown.plan, confirm, teardown.plan.losses)
-            hang_up(self.store, self.sandbox)
-            return teardown.apply(forget)
+            planned = plan_down(self._workspace, spec, unprotect, forget)
+            _agree(planned.plan, confirm, planned.plan.losses)
+            return planned.apply()
 
     def unlock(self, *, confirm: Callable[[str], bool] | None = None) -> str | None:
         """Remove the lock in a team's bucket, and say whose it was. `confirm` is told first."""
@@ -171,74 +139,154 @@ class Cluster(Using):
                 raise Declined("nothing was changed")
 
         if not (holder := self.store.unlock(ask)):
-            self.record()
+            self._workspace.record()
         return holder
 
-    def record(self) -> Record:
-        if record := self.store.record():
-            return record
-        if self.name in stores.names(not self.sandbox):
-            hint = "leave out --sandbox" if self.sandbox else "it is in the sandbox: add --sandbox"
-        elif known := stores.names(self.sandbox):
-            hint = suggest(self.name, known)
-        else:
-            hint = "`gpuyard up SPEC` creates one; `gpuyard leftovers` finds one that was forgotten"
-        raise GpuyardError(f"there is no cluster {self.name}", hint)
+    def status(self) -> Status:
+        site = self._repaired().site()
+        site.identity()
+        if holder := self.store.holder():
+            self.progress.note(f"{self.name} is locked: {holder}")
+        return observe(self._env, site, self.store.outputs(), self.store.unfinished())
 
     def outputs(self) -> Outputs:
-        record = self.record()
-        if outputs := self.store.outputs():
-            return outputs
-        if record.remains:
-            raise GpuyardError(f"{self.name} is down", f"`gpuyard up {self.name}` brings it back")
-        raise GpuyardError(f"the first `up` of {self.name} did not finish", "run it again")
+        return self._repaired().outputs()
+
+    def record(self) -> Record:
+        """Deprecated: `status().record` has it."""
+        return self._repaired().record()
 
     def site(self) -> Site:
-        return Site(self.record(), self.sandbox)
+        """Deprecated: its members are not part of the API."""
+        return self._repaired().site()
 
-    def _update(self, renew: bool = False) -> Update:
-        self.store.require_own("change it")
-        source = self._applied_spec() if self.source is None else self.source
-        if not (record := self.store.record()):
-            self.store.require_first()
-            record = compiler.new_record()
-        record = timing.renewed(record) if renew else record
-        return Update("up", source, record, self.store, self.sandbox, self.progress)
+    def wait_until_ready(self) -> None:
+        """Return once every node has booted, or raise with the step and log of one that failed."""
+        self._hosts().wait()
 
-    def _applied_spec(self) -> Spec:
-        self.record()
-        if not (applied := self.store.applied()):
-            raise GpuyardError(f"the spec of {self.name} is not here", "run `gpuyard up SPEC`")
-        return load(applied.spec)
+    def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        pool: str | None = None,
+        nodes: int | None = None,
+        workdir: Folder | None = None,
+        setup: str | None = None,
+        env: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        restarts: int = 0,
+        force: bool = False,
+        head_only: bool = False,
+        detach: bool = False,
+        output: Output = show,
+        started: Callable[[Job], None] = lambda job: None,
+    ) -> Job:
+        """Run words, or a shell line, on a pool's ready nodes. A failed job is returned too."""
+        task = Task(
+            [command] if isinstance(command, str) else list(command),
+            pool=pool,
+            nodes=nodes,
+            workdir=None if workdir is None else Path(_named(workdir, "the workdir")),
+            setup=setup,
+            env=env or {},
+            secrets=secrets or {},
+            restarts=restarts,
+            force=force,
+            head_only=head_only,
+        )
+        scheduler = self._scheduler()
+        return scheduler.submit(task) if detach else scheduler.run(task, output, started)
 
+    def jobs(self) -> list[Job]:
+        """Oldest first."""
+        return self._scheduler().jobs()
 
-def clusters(sandbox: bool | None = None) -> list[dict[str, Any]]:
-    """What this machine's store remembers. It asks only the buckets of shared clusters."""
-    sandbox = sandbox_by_default() if sandbox is None else sandbox
-    found = (_summary(Store(name, sandbox)) for name in stores.names(sandbox))
-    return [summary for summary in found if summary]
+    def logs(self, job: str | None = None, *, follow: bool = False, output: Output = show) -> Job:
+        """Give a job's output, by default the newest's, and return its state."""
+        scheduler = self._scheduler()
+        return scheduler.logs(scheduler.find(job), output, follow)
 
+    def cancel(self, job: str | None = None) -> Job:
+        """Stop a job, by default the only one that runs, and wait until its processes are gone."""
+        scheduler = self._scheduler()
+        if job is not None:
+            return scheduler.cancel(scheduler.find(_named(job, "the job's id")))
+        running = [one for one in scheduler.jobs() if not one.over]
+        if len(running) > 1:
+            ids = some(one.id for one in running)
+            raise GpuyardError(f"several jobs are running: {ids}", "name one")
+        if not running:
+            raise GpuyardError(f"no job is running on {self.name}")
+        return scheduler.cancel(running[0])
 
-def _summary(store: Store) -> dict[str, Any] | None:
-    try:
-        record, applied, outputs = store.record(), store.applied(), store.outputs()
-    except GpuyardError as error:
-        return {"name": store.name, "state": "unreadable", "error": error.message}
-    if not record:  # a colleague has taken it down
-        return None
-    pools = outputs.pools if outputs else {}
-    state = "up" if outputs and not store.unfinished() else record.remains or "incomplete"
-    return {
-        "name": store.name,
-        "state": "attached" if store.attached else state,
-        "id": record.id,
-        "cloud": record.cloud,
-        "region": record.region,
-        "pools": {
-            name: pool.model_dump(include={"machine", "min", "max"}) for name, pool in pools.items()
-        },
-        "hourly": applied and applied.hourly,
-    }
+    def doctor(self, pool: str | None = None, *, all_reduce: bool = True) -> doctor.Report:
+        hosts = self._hosts()
+        fleet, connection = hosts.connect()
+        run_on = hosts.scheduler(fleet, connection).run_on
+        session = doctor.Session(fleet, connection, run_on, self.progress.note)
+        return doctor.doctor(session, pool, all_reduce, absent=hosts.absent())
+
+    def ssh(self, node: str | None = None, command: Sequence[str] = ()) -> int:
+        """Give this terminal to a shell or a command on a node, and return its exit code."""
+        fleet, connection = self._hosts().connect()
+        words = [command] if isinstance(command, str) else command
+        return transport.interact(connection, fleet.host(node), words)
+
+    def ssh_config(self, *, portable: bool = False) -> str:
+        return openssh.config(self._hosts().fleet_for_ssh_config(), portable)
+
+    def sync(
+        self,
+        source: Folder,
+        target: Folder | None = None,
+        *,
+        down: bool = False,
+        pool: str | None = None,
+        node: str | None = None,
+        everything: bool = False,
+    ) -> list[str]:
+        """Copy to every node, or with `down` from one. Returns the files and folders copied."""
+        source = _named(source, "the source")
+        if pool and node:
+            raise GpuyardError("give a pool or a node, not both")
+        fleet, connection = self._hosts().connect()
+        hosts = (fleet.host(node),) if node else fleet.pool(pool)
+        if down:
+            here, note = Path(target or "."), self.progress.note
+            return sync.pull(connection, hosts[0], source, here, everything, note)
+        return sync.push(connection, hosts, Path(source), str(target or sync.WORKDIR), everything)
+
+    def tunnel(self, address: str, port: int, local_port: int = 0) -> AbstractContextManager[int]:
+        """Open a port on 127.0.0.1 that leads to `address:port` inside the cluster's network."""
+        fleet, connection = self._hosts().connect()
+        return connection.tunnel(fleet.host(), address, port, local_port)
+
+    def endpoint(self, pool: str | None = None) -> Endpoint:
+        """Where a serving pool, by default the only one, answers."""
+        return endpoints.find(self.outputs(), pool, lambda: self._hosts().fleet())
+
+    def endpoint_tunnel(
+        self, pool: str | None = None, local_port: int = 0
+    ) -> AbstractContextManager[Endpoint]:
+        """Bring an internal endpoint to 127.0.0.1."""
+        return endpoints.tunnel(self.endpoint(pool), *self._hosts().connect(), local_port)
+
+    @property
+    def _workspace(self) -> Workspace:
+        return Workspace(self._env, self.store, self.progress)
+
+    def _repaired(self) -> Workspace:
+        """For a command that takes no lock: this machine first learns what colleagues did."""
+        self.store.repair()
+        return self._workspace
+
+    def _hosts(self) -> Hosts:
+        workspace = self._repaired()
+        return open_hosts(workspace, workspace.site())
+
+    def _scheduler(self) -> Scheduler:
+        hosts = self._hosts()
+        return hosts.scheduler(*hosts.connect())
 
 
 def _agree(plan: Plan, confirm: Confirm | None, replace: Collection[str]) -> None:
@@ -247,25 +295,19 @@ def _agree(plan: Plan, confirm: Confirm | None, replace: Collection[str]) -> Non
         raise Declined("nothing was changed")
 
 
-def _check_counts(spec: Spec, counts: Mapping[str, int]) -> None:
-    for name, count in counts.items():
-        if name not in spec.pools:
-            raise GpuyardError(
-                f"{spec.name} has no pool {quoted(name)}", f"it has {listed(spec.pools)}"
-            )
-        nodes = spec.pools[name].nodes
-        low, high = (0, MAX_NODES) if nodes.fixed else (nodes.min, nodes.max)
-        if not low <= count <= high:
-            hint = None if nodes.fixed else "to move those bounds, edit nodes and run `gpuyard up`"
-            raise GpuyardError(f"{name} takes {low} to {high:,} nodes, not {count}", hint)
+def _named(word: Folder, what: str) -> str:
+    """An unset shell variable must not come to mean this folder, or whichever job runs."""
+    if not os.fspath(word):
+        raise GpuyardError(f"{what} is empty")
+    return os.fspath(word)
 
 
-def _is_name(word: str, sandbox: bool) -> bool:
+def _is_name(word: str, env: Environment) -> bool:
     try:
         values.name(word)
     except ValueError:
         return False
-    return word in stores.names(sandbox) or not Path(word).is_file()
+    return word in stores.names(env) or not Path(word).is_file()
 
 
 def _spec_in(source: SpecSource) -> Spec:

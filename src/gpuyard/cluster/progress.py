@@ -1,6 +1,9 @@
 """How a long operation tells of itself."""
 
-from gpuyard.tofu.runner import Step
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from gpuyard.engine import Change, Step
 
 
 class Progress:
@@ -11,3 +14,20 @@ class Progress:
 
     def step(self, step: Step) -> None:
         """A resource started, finished or failed."""
+
+    def applying(self, changes: Sequence[Change]) -> AbstractContextManager[None]:
+        """Around a run of steps. `changes` are those that are known ahead."""
+        return nullcontext()
+
+
+def only_news(progress: Progress) -> Callable[[str], None]:
+    """`progress.note`, for a loop that would else say the same each time round."""
+    last = None
+
+    def note(text: str) -> None:
+        nonlocal last
+        if text != last:
+            progress.note(text)
+        last = text
+
+    return note

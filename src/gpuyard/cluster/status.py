@@ -1,20 +1,39 @@
 """A cluster as the cloud reports it, and the wait for its nodes."""
 
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
 
+from gpuyard.clock import SYSTEM_CLOCK
 from gpuyard.cluster import failures, timing
-from gpuyard.cluster.progress import Progress
-from gpuyard.cluster.site import Site
-from gpuyard.planning.outputs import Outputs
+from gpuyard.cluster.progress import only_news
+from gpuyard.cluster.workspace import Workspace
+from gpuyard.environment import Environment, Site
+from gpuyard.json_output import PoolJson, ServedJson, StatusJson
+from gpuyard.planning.outputs import EndpointOutputs, Outputs, PoolOutputs
 from gpuyard.planning.record import Record
-from gpuyard.provider.account import Node
+from gpuyard.provider.account import Node, NodeState, Role
 from gpuyard.spec import Spec
 
 LAUNCH_SECONDS = 20 * 60
 POLL_SECONDS = 5
+
+
+class ClusterState(StrEnum):
+    RUNNING = "running"
+    STARTING = "starting"
+    DEGRADED = "degraded"
+    """A pool is short of nodes, or the jump host is gone."""
+    INCOMPLETE = "incomplete"
+    """A command is under way, or did not finish."""
+    SCHEDULED = "scheduled"
+    """A pool waits for its reserved capacity."""
+    EXPIRED = "expired"
+    KEPT = "kept"
+    """Down, but for protected storage."""
+    UNVERIFIED = "unverified"
+    """Down, as far as the credentials may list."""
 
 
 @dataclass(frozen=True)
@@ -26,94 +45,133 @@ class Status:
     jumphost: Node | None
     desired: Mapping[str, int]
     unfinished: str | None = None
+    time: datetime = field(default_factory=SYSTEM_CLOCK.now, compare=False)
+    """When the cloud was asked."""
 
     @property
-    def state(self) -> str:
-        """`running`, `starting`, `degraded`, or `incomplete` after an unfinished command.
-
-        By the clock: `scheduled` while a pool waits for its capacity, `expired` after the deadline.
-        """
+    def state(self) -> ClusterState:
+        if remains := self.record.remains:
+            return ClusterState.KEPT if remains == "kept" else ClusterState.UNVERIFIED
         if self.unfinished or not self.outputs:
-            return self.record.remains or "incomplete"
-        if timing.expired(self.record):
-            return "expired"
+            return ClusterState.INCOMPLETE
+        if timing.expired(self.record, self.time):
+            return ClusterState.EXPIRED
         if not self.short_pools() and not self.cut_off:
-            return "scheduled" if timing.waiting(self.record) else "running"
+            waiting = timing.waiting(self.record, self.time)
+            return ClusterState.SCHEDULED if waiting else ClusterState.RUNNING
         machines = (*self.nodes, *filter(None, [self.jumphost]))
-        return "starting" if any(node.state == "pending" for node in machines) else "degraded"
+        starting = any(node.state == NodeState.PENDING for node in machines)
+        return ClusterState.STARTING if starting else ClusterState.DEGRADED
 
     @property
     def cut_off(self) -> bool:
         """Whether the cluster should have a jump host, and none runs."""
-        running = self.jumphost and self.jumphost.state == "running"
+        running = self.jumphost and self.jumphost.running
         return bool(self.outputs and self.outputs.jumphost and not running)
 
     def count(self, pool: str, *states: str) -> int:
         return sum(node.pool == pool and node.state in states for node in self.nodes)
 
+    def running(self, pool: str) -> int:
+        return self.count(pool, NodeState.RUNNING)
+
     def short_pools(self) -> list[str]:
-        return [pool for pool, want in self.desired.items() if self.count(pool, "running") < want]
+        return [pool for pool, want in self.desired.items() if self.running(pool) < want]
 
     def remarks(self) -> list[str]:
         """What the clock holds for the cluster."""
-        billed = sum(node.state in ("pending", "running") for node in self.nodes)
-        return [] if self.record.remains else timing.remarks(self.record, billed)
+        billed = sum(node.billed for node in self.nodes)
+        return [] if self.record.remains else timing.remarks(self.record, billed, self.time)
 
     def outdated(self, node: Node) -> bool:
         """Whether the node was launched before the last change to its pool."""
         pool = self.outputs.pools.get(node.pool or "") if self.outputs else None
         return bool(pool and pool.revision and node.revision and pool.revision != node.revision)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> StatusJson:
         record, outputs = self.record, self.outputs
-        pools = {
-            name: {
-                **pool.model_dump(mode="json", exclude={"nodes"}),
-                "desired": self.desired[name],
-                "running": self.count(name, "running"),
-                "starts": timing.waiting(record).get(name),
-            }
-            for name, pool in (outputs.pools.items() if outputs else ())
-        }
+        pools = outputs.pools if outputs else {}
+        endpoints = outputs.endpoints if outputs else {}
+        mounts = outputs.mounts if outputs else {}
         return {
             "name": record.name,
-            "state": self.state,
+            "state": str(self.state),
             "id": record.id,
             "cloud": record.cloud,
             "region": record.region,
             "deadline": record.deadline,
-            "nodes": [{**asdict(node), "outdated": self.outdated(node)} for node in self.nodes],
-            "jumphost": self.jumphost and asdict(self.jumphost),
-            "pools": pools,
-            "endpoints": outputs.model_dump(mode="json")["endpoints"] if outputs else {},
-            "mounts": outputs.model_dump(mode="json")["mounts"] if outputs else {},
+            "nodes": [{**node.to_json(), "outdated": self.outdated(node)} for node in self.nodes],
+            "jumphost": self.jumphost.to_json() if self.jumphost else None,
+            "pools": {name: self._pool_json(name, pool) for name, pool in pools.items()},
+            "endpoints": {name: _served_json(one) for name, one in endpoints.items()},
+            "mounts": {
+                name: {"type": mount.type, "path": mount.path, "source": mount.source}
+                for name, mount in mounts.items()
+            },
+        }
+
+    def _pool_json(self, name: str, pool: PoolOutputs) -> PoolJson:
+        return {
+            "machine": pool.machine,
+            "gpu": pool.gpu,
+            "gpus_per_node": pool.gpus_per_node,
+            "fabric": pool.fabric,
+            "fabric_devices": pool.fabric_devices,
+            "zones": list(pool.zones),
+            "min": pool.min,
+            "max": pool.max,
+            "group": pool.group,
+            "link": pool.link,
+            "balancer": pool.balancer,
+            "revision": pool.revision,
+            "desired": self.desired[name],
+            "running": self.running(name),
+            "starts": timing.waiting(self.record, self.time).get(name),
+            "boot_version": self.record.boot_versions.get(name),
+            "newer_boot": name in self.record.older_boots,
         }
 
 
-def observe(site: Site, outputs: Outputs | None, unfinished: str | None = None) -> Status:
+def _served_json(endpoint: EndpointOutputs) -> ServedJson:
+    return {
+        "model": endpoint.model,
+        "url": endpoint.url,
+        "address": endpoint.address,
+        "scheme": endpoint.scheme,
+        "port": endpoint.port,
+        "public": endpoint.public,
+        "domain": endpoint.domain,
+        "api_key": endpoint.api_key,
+    }
+
+
+def observe(
+    env: Environment, site: Site, outputs: Outputs | None, unfinished: str | None = None
+) -> Status:
     machines = site.account.nodes(site.record.id)
-    jumphosts = [node for node in machines if node.pool is None]
+    jumphosts = [node for node in machines if node.role == Role.JUMPHOST]
     pools = outputs.pools if outputs else {}
     return Status(
         site.record,
         outputs,
-        nodes=[node for node in machines if node.pool is not None],
-        jumphost=min(jumphosts, key=lambda node: node.state != "running", default=None),
+        nodes=[node for node in machines if node.role == Role.NODE],
+        jumphost=min(jumphosts, key=lambda node: not node.running, default=None),
         desired={name: site.account.desired(pool) for name, pool in pools.items()},
         unfinished=unfinished,
+        time=env.clock.now(),
     )
 
 
 def wait_for_nodes(
-    site: Site, outputs: Outputs, spec: Spec | None, since: float, progress: Progress
+    workspace: Workspace, site: Site, outputs: Outputs, spec: Spec | None, since: datetime
 ) -> Status:
     """Return once every pool has its nodes; raise as soon as the cloud says why one will not."""
-    deadline, told = time.monotonic() + LAUNCH_SECONDS, ""
-    while short := (status := observe(site, outputs)).short_pools():
-        counts = ", ".join(
-            f"{pool} has {status.count(pool, 'running')} of {status.desired[pool]}"
-            for pool in short
-        )
+    note = only_news(workspace.progress)
+    for _ in workspace.env.clock.poll(POLL_SECONDS, LAUNCH_SECONDS):
+        status = observe(workspace.env, site, outputs)
+        if not (short := status.short_pools()):
+            return status
+        counts = ", ".join(f"{p} has {status.running(p)} of {status.desired[p]}" for p in short)
         advice = f"{counts}. What runs is billed until `gpuyard down {outputs.name}`"
         reasons = {pool: why for pool in short if (why := _why_short(site, status, pool, since))}
         if reasons:
@@ -121,22 +179,17 @@ def wait_for_nodes(
             shortage = all(failures.is_shortage(site.cloud, why) for why in reasons.values())
             failed = dict.fromkeys(reasons, ())
             raise failures.LaunchFailed("\n".join(lines), advice, failed, shortage)
-        if time.monotonic() > deadline:
-            message = f"nodes are still missing after {LAUNCH_SECONDS // 60} minutes"
-            raise failures.LaunchFailed(message, advice, dict.fromkeys(short, ()))
-        if counts != told:
-            progress.note(f"Waiting for nodes: {counts}")
-        told = counts
-        time.sleep(POLL_SECONDS)
-    return status
+        note(f"Waiting for nodes: {counts}")
+    message = f"nodes are still missing after {LAUNCH_SECONDS // 60} minutes"
+    raise failures.LaunchFailed(message, advice, dict.fromkeys(short, ()))
 
 
-def _why_short(site: Site, status: Status, pool: str, since: float) -> str | None:
+def _why_short(site: Site, status: Status, pool: str, since: datetime) -> str | None:
     assert status.outputs
-    if reason := site.account.launch_failure(status.outputs, pool, since):
+    if reason := site.account.launch_failure(status.outputs, pool, since.timestamp()):
         return reason
     if status.outputs.pools[pool].group:
         return None
-    if status.count(pool, "stopped", "failed"):
+    if status.count(pool, NodeState.STOPPED, NodeState.FAILED):
         return "a node is stopped or has failed"
     return None

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
 
 from gpuyard import clock, clouds
 from gpuyard.catalog import Machine, Price
 from gpuyard.diagnostics import quoted, suggest
 from gpuyard.errors import GpuyardError
 from gpuyard.files import sandbox_by_default
+from gpuyard.json_output import OfferJson
 from gpuyard.provider.account import MachineTypes, Target
 from gpuyard.provider.cloud import Cloud
 from gpuyard.spec import values
@@ -50,13 +50,18 @@ class Offer:
         exact = mib % 1024 and abs(decimal - round(decimal)) < 0.01
         return round(decimal if exact else mib / 1024) or None
 
-    def to_json(self) -> dict[str, Any]:
-        hardware = ("gpu", "gpus", "arch", "vcpus", "memory_mib", "fabric", "fabric_devices")
-        price = self.price
+    def to_json(self) -> OfferJson:
+        machine, price = self.machine, self.price
         return {
             "cloud": self.cloud,
             "machine": self.machine.name,
-            **{key: getattr(self.machine, key) for key in hardware},
+            "gpu": machine.gpu,
+            "gpus": machine.gpus,
+            "arch": machine.arch,
+            "vcpus": machine.vcpus,
+            "memory_mib": machine.memory_mib,
+            "fabric": machine.fabric,
+            "fabric_devices": machine.fabric_devices,
             "gpu_memory_gb": self.gpu_memory_gb,
             "capacity": list(self.machine.capacity),
             "region": self.region,
@@ -65,9 +70,9 @@ class Offer:
             "hourly": price.hourly and round(price.hourly, 6),
             "hourly_per_gpu": self.per_gpu and round(self.per_gpu, 6),
             "basis": price.basis,
-            "price_date": price.dated and str(price.dated),
+            "price_date": str(price.dated) if price.dated else None,
             "borrowed": price.borrowed,
-            "ends": self.ends and str(self.ends),
+            "ends": str(self.ends) if self.ends else None,
         }
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 from gpuyard import clock, clouds
 from gpuyard.catalog import Catalog, refreshed
@@ -13,6 +12,7 @@ from gpuyard.catalog.refreshed import Refreshed
 from gpuyard.discovery import feed
 from gpuyard.errors import GpuyardError
 from gpuyard.files import sandbox_by_default
+from gpuyard.json_output import RefreshJson
 from gpuyard.provider.cloud import Cloud
 
 SOURCES = (
@@ -33,8 +33,16 @@ class Refresh:
     on_demand: int
     spot: int
 
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "fetched": str(self.fetched), "path": str(self.path)}
+    def to_json(self) -> RefreshJson:
+        return {
+            "cloud": self.cloud,
+            "source": self.source,
+            "fetched": str(self.fetched),
+            "path": str(self.path),
+            "regions": self.regions,
+            "on_demand": self.on_demand,
+            "spot": self.spot,
+        }
 
 
 def refresh_catalog(

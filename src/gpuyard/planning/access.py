@@ -44,5 +44,5 @@ class AccessPlan:
         return self.from_internet and not self.ssh_from_given
 
     def ssh_address(self, node: Node) -> str | None:
-        """The address that this machine, or its jump host, dials."""
-        return node.public_ip if self.public_nodes else node.private_ip
+        """The address to dial, if that is not the node's private one."""
+        return node.public_ip if self.public_nodes else None

@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuyard.catalog import Catalog, Price
 from gpuyard.diagnostics import KeyPath
 from gpuyard.planning.blueprint import Blueprint, Counts, JumphostPlan, PoolPlan, StoragePlan
 from gpuyard.provider.names import JUMPHOST
+
+if TYPE_CHECKING:
+    from gpuyard.json_output import BillItemJson, BillJson
 
 HOURS_A_MONTH = 730
 ONE = Counts.fixed(1)
@@ -30,7 +33,7 @@ class Item:
         """At the starting count."""
         return None if self.price.hourly is None else self.price.hourly * self.counts.start
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> "BillItemJson":
         return {
             "name": self.name,
             "kind": self.kind,
@@ -63,7 +66,7 @@ class Bill:
             for index, size in enumerate(Counts._fields)
         }
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> "BillJson":
         return {
             "currency": "USD",
             "hourly": self.hourly,
@@ -106,8 +109,9 @@ class Pricing(ABC):
         """All else that a pool brings, such as a balancer or metrics."""
         return ()
 
-    @abstractmethod
-    def file_system(self, store: StoragePlan) -> Charge: ...
+    def file_system(self, store: StoragePlan) -> Charge:
+        """Unknown until a cloud that makes file systems says otherwise."""
+        return Charge(store.spec.type, "storage", Price(None, "gpuyard has no price for it"))
 
     def items(self, catalog: Catalog) -> Iterator[Item]:
         blueprint = self.blueprint

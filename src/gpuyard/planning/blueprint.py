@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuyard.catalog import Machine
 from gpuyard.diagnostics import KeyPath
@@ -13,6 +13,9 @@ from gpuyard.planning.record import Record
 from gpuyard.provider import names
 from gpuyard.sizing.shape import ModelError, Shape
 from gpuyard.spec import Pool, ScaleOn, Serve, Spec, Storage
+
+if TYPE_CHECKING:
+    from gpuyard.json_output import ServeJson
 
 ID_TAG = "gpuyard-id"
 CLUSTER_TAG = "gpuyard-cluster"
@@ -70,9 +73,11 @@ class ServePlan:
         """Of the balancer."""
         return 443 if self.spec.certificate else 80
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> "ServeJson":
         return {
-            **self.spec.model_dump(include={"model", "context", "expose"}),
+            "model": self.spec.model,
+            "context": self.spec.context,
+            "expose": self.spec.expose,
             "tensor_parallel": self.server.tensor_parallel,
             "copies": self.server.copies,
             "room_tokens": self.room,

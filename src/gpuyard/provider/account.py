@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gpuyard.catalog import Machine
     from gpuyard.diagnostics import Diagnostic
     from gpuyard.graph import Graph
+    from gpuyard.json_output import MachineJson
     from gpuyard.planning.blueprint import Blueprint, PoolPlan
     from gpuyard.planning.outputs import Outputs, PoolOutputs
     from gpuyard.provider.bucket import Bucket
@@ -54,10 +55,6 @@ class NodeState(StrEnum):
     STOPPED = "stopped"
     FAILED = "failed"
 
-    @property
-    def billed(self) -> bool:
-        return self in (NodeState.PENDING, NodeState.RUNNING)
-
 
 @dataclass(frozen=True)
 class Node:
@@ -77,6 +74,29 @@ class Node:
     @property
     def running(self) -> bool:
         return self.state == NodeState.RUNNING
+
+    @property
+    def billed(self) -> bool:
+        return self.state in (NodeState.PENDING, NodeState.RUNNING)
+
+    @property
+    def owner(self) -> str:
+        """The name that `--replace` takes for it: its pool's, or else its role."""
+        return self.pool or self.role.value
+
+    def to_json(self) -> MachineJson:
+        return {
+            "id": self.id,
+            "name": self.name,
+            "pool": self.pool,
+            "state": str(self.state),
+            "machine": self.machine,
+            "zone": self.zone,
+            "private_ip": self.private_ip,
+            "public_ip": self.public_ip,
+            "revision": self.revision,
+            "role": str(self.role),
+        }
 
 
 def in_order(nodes: Iterable[Node]) -> list[Node]:

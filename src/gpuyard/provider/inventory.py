@@ -1,13 +1,16 @@
 """What a cloud lists under a cluster's id, whatever OpenTofu's state believes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeGuard
+from typing import TYPE_CHECKING, Literal, TypeGuard
 
 from gpuyard import log
 from gpuyard.catalog import Price
 from gpuyard.errors import Denied
 from gpuyard.provider import names
+
+if TYPE_CHECKING:
+    from gpuyard.json_output import ResourceJson
 
 PART_TAG = "gpuyard-part"
 """Holds a resource's label in the graph, where its name does not give that away."""
@@ -46,7 +49,7 @@ class CloudResource:
         owner = names.owner(self.label or "")
         return str(owner[1]) if owner[:1] == ("storage",) else None
 
-    def to_json(self) -> dict[str, object]:
+    def to_json(self) -> "ResourceJson":
         hourly = self.price.hourly if self.price else 0
         return {"kind": self.kind, "id": self.id, "hourly": hourly and round(hourly, 6)}
 
@@ -85,6 +88,11 @@ def gather(searches: Mapping[str, Search], parallel: int = 1) -> Leftovers:
 def belongs(owner: str | None, cluster_id: str | None) -> TypeGuard[str]:
     """Whether a search for `cluster_id` takes what carries the id `owner`."""
     return bool(owner) and cluster_id in (owner, None)
+
+
+def holding_data(resources: Iterable[CloudResource], data_types: Collection[str]) -> set[str]:
+    """The ids of the file systems among them, and of all that those need."""
+    return {id for one in resources if one.type in data_types for id in (one.id, *one.needs)}
 
 
 def hourly(resources: Iterable[CloudResource]) -> tuple[float, bool]:

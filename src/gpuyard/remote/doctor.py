@@ -2,18 +2,17 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuyard.errors import GpuyardError
-from gpuyard.remote import run
-from gpuyard.remote.fleet import Host, attempt_each
+from gpuyard.json_output import DoctorJson
+from gpuyard.remote.fleet import Fleet, Host, attempt_each
 from gpuyard.remote.health import Finding, Status, examine, judge_all_reduce
-from gpuyard.remote.jobs import Jobs
-from gpuyard.remote.launch import Task
+from gpuyard.remote.jobs import Job, JobState, Output, Task
 from gpuyard.remote.readiness import Condition, survey
-from gpuyard.remote.transport import call, program
+from gpuyard.remote.transport import Transport, call, program
 
 Facts = Mapping[Host, Mapping[str, Any]]
 
@@ -41,18 +40,48 @@ class Report:
     def complete(self) -> bool:
         return all(result.status != "skipped" for result in self.results)
 
+    def to_json(self) -> DoctorJson:
+        return {
+            "ok": self.ok,
+            "complete": self.complete,
+            "results": [
+                {
+                    "pool": one.pool,
+                    "check": one.check,
+                    "status": one.status,
+                    "text": one.text,
+                    "nodes": list(one.nodes),
+                }
+                for one in self.results
+            ],
+        }
+
+
+@dataclass(frozen=True)
+class Session:
+    """The nodes to check, and the ways to them."""
+
+    fleet: Fleet
+    transport: Transport
+    run_on: Callable[[Task, Sequence[Condition], Output], Job]
+    """The scheduler's."""
+    note: Callable[[str], None] = lambda text: None
+
 
 def doctor(
-    jobs: Jobs, pool: str | None = None, all_reduce: bool = True, absent: Sequence[Result] = ()
+    session: Session,
+    pool: str | None = None,
+    all_reduce: bool = True,
+    absent: Sequence[Result] = (),
 ) -> Report:
     """`absent` is what the cloud says of nodes that do not run, and so cannot be asked."""
 
     def probe(host: Host) -> Any:
-        request = {"mounts": host.mounts, "login": not jobs.fleet.local}
-        return call(jobs.transport, host, "probe", request)
+        request = {"mounts": host.mounts, "login": not session.fleet.local}
+        return call(session.transport, host, "probe", request)
 
-    conditions = survey(jobs.transport, jobs.fleet.pool(pool))
-    findings = {found.host: [_boot(found, jobs.fleet.local)] for found in conditions}
+    conditions = survey(session.transport, session.fleet.pool(pool))
+    findings = {found.host: [_boot(found, session.fleet.local)] for found in conditions}
     facts = {}
     for host, answer in attempt_each([c.host for c in conditions if not c.error], probe).items():
         if isinstance(answer, GpuyardError):
@@ -65,7 +94,7 @@ def doctor(
         results += group({host: found for host, found in findings.items() if host.pool == name})
         ready = [c for c in conditions if c.host.pool == name and c.state == "ready"]
         ready = [found for found in ready if found.host in facts]
-        last = _all_reduce(jobs, ready, facts) if all_reduce else _not_run("as asked")
+        last = _all_reduce(session, ready, facts) if all_reduce else _not_run("as asked")
         names = tuple(found.host.name for found in ready)
         results.append(Result(name, last.check, last.status, last.text, names))
     return Report(tuple(results))
@@ -101,7 +130,7 @@ def _not_run(reason: str) -> Finding:
     return Finding("all-reduce", "skipped", f"not run: {reason}")
 
 
-def _all_reduce(jobs: Jobs, ready: Sequence[Condition], facts: Facts) -> Finding:
+def _all_reduce(session: Session, ready: Sequence[Condition], facts: Facts) -> Finding:
     hosts = [found.host for found in ready]
     if not hosts:
         return _not_run("no node is ready")
@@ -109,19 +138,18 @@ def _all_reduce(jobs: Jobs, ready: Sequence[Condition], facts: Facts) -> Finding
         return _not_run("a model server is using the GPUs")
     if busy := [job for found in ready for job in found.jobs]:
         return _not_run(f"job {busy[0]} is using the nodes")
-    if len(hosts) == 1 and (hosts[0].gpus < 2 or jobs.fleet.local):
+    if len(hosts) == 1 and (hosts[0].gpus < 2 or session.fleet.local):
         return _not_run("it takes two nodes or two GPUs")
-    task = _task(hosts, facts, jobs.fleet.local)
+    task = _task(hosts, facts, session.fleet.local)
     if task is None:
         return _not_run("it needs torchrun, or nccl-tests and mpirun, on every node")
-    jobs.tell(f"running an all-reduce on {len(hosts)} node(s)")
+    session.note(f"running an all-reduce on {len(hosts)} node(s)")
     lines: list[str] = []
     try:
-        job = run.start(jobs, task, ready, run.new_id())
-        job = jobs.logs(job, lambda line: lines.append(line.text), follow=True)
+        job = session.run_on(task, ready, lambda line: lines.append(line.text))
     except GpuyardError as error:
         return Finding("all-reduce", "fail", error.message)
-    if job.state != "succeeded":
+    if job.state != JobState.SUCCEEDED:
         return Finding("all-reduce", "fail", str(job))
     return judge_all_reduce(hosts, "\n".join(lines))
 

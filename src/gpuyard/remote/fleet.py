@@ -53,7 +53,7 @@ class Fleet:
     jump: Host | None = None
     identities: tuple[Path, ...] = ()
     local: bool = False
-    """Whether local processes stand in for the nodes."""
+    """Whether local processes take the place of the nodes."""
 
     def host(self, word: str | None = None) -> Host:
         """The host with this name, id or address; or the first of this pool, or of all."""

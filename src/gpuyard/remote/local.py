@@ -33,7 +33,7 @@ class Local:
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
             **host.env,
         }
-        return Command(argv, env, self.home(host))
+        return Command(argv, env, self.home(host), private_words=len(argv) - 1)
 
     def shell(self, host: Host, words: Sequence[str], terminal: bool) -> Command:
         if len(words) > 1:
@@ -68,10 +68,13 @@ class Local:
 
     def close(self) -> None:
         for home in self._homes.glob("*"):
-            self.stop(Host(home.name, home.name, "127.0.0.1", "local"))
+            self.end_node(home.name)
 
-    def stop(self, host: Host) -> None:
+    def end_node(self, id: str) -> None:
         """End the node's jobs, as the end of a real machine would."""
+        if not (self._homes / id).exists():
+            return
+        host = Host(id, id, "127.0.0.1", "local")
         for job in call(self, host, "records", {"do": "list"}):
             if job["state"] == "running":
                 call(self, host, "records", {"do": "abandon", "job": job["id"]})

@@ -36,11 +36,16 @@ class OpenSsh:
         private_folder(fleet.folder)
 
     def command(self, host: Host, argv: Sequence[str]) -> Command:
-        return Command([*self._reach(host), "-T", host.name, "exec " + shlex.join(argv)])
+        return Command(
+            [*self._reach(host), "-T", host.name, "exec " + shlex.join(argv)], private_words=1
+        )
 
     def shell(self, host: Host, words: Sequence[str], terminal: bool) -> Command:
         line = list(words) if len(words) < 2 else [shlex.join(words)]
-        return Command([*self._reach(host), "-t" if terminal else "-T", "--", host.name, *line])
+        return Command(
+            [*self._reach(host), "-t" if terminal else "-T", "--", host.name, *line],
+            private_words=len(line),
+        )
 
     def explain(self, host: Host, code: int, stderr: str) -> GpuyardError:
         if "Host key verification failed" in stderr:
@@ -94,6 +99,9 @@ class OpenSsh:
                     yield local_port
                 finally:
                     process.terminate()
+
+    def end_node(self, id: str) -> None:
+        """A shared connection ends by itself when its node does."""
 
     def close(self) -> None:
         for path in self._sockets.glob(f"{self._prefix}-*"):

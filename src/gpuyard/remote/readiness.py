@@ -1,10 +1,10 @@
 """Which nodes have finished booting, and which are busy."""
 
 import json
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from gpuyard.clock import SYSTEM_CLOCK, Clock
 from gpuyard.errors import GpuyardError
 from gpuyard.node.server import LOADING_STEP
 from gpuyard.remote.fleet import Host, attempt_each, some
@@ -76,14 +76,15 @@ def wait_until_ready(
     timeout: float = 3600,
     silence: float = 600,
     pause: float = 5,
+    clock: Clock = SYSTEM_CLOCK,
 ) -> list[Host]:
     """Both counts are asked each time, since a group fills up slowly and may change its mind.
 
     After `silence` seconds without one login, the fault is in the way there and not in the boot.
     """
-    began, heard = time.monotonic(), False
+    began, heard = clock.monotonic(), False
     known: dict[Host, Condition] = {}
-    while True:
+    for _ in clock.poll(pause):
         current = hosts()
         open_ = [host for host in current if host not in known or known[host].state != "ready"]
         known.update({found.host: found for found in survey(transport, open_)})
@@ -97,9 +98,9 @@ def wait_until_ready(
         limit = timeout if heard else min(timeout, silence)
         # A large model may take hours, and its node keeps a deadline of its own.
         loading = waiting and all(found.step == LOADING_STEP for found in waiting)
-        if time.monotonic() - began >= limit and not loading:
-            raise _too_slow(waiting, len(conditions), expected(), limit)
-        time.sleep(pause)
+        if clock.monotonic() - began >= limit and not loading:
+            break
+    raise _too_slow(waiting, len(conditions), expected(), limit)
 
 
 def _raise_failure(conditions: Sequence[Condition]) -> None:

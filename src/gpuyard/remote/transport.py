@@ -2,14 +2,17 @@
 
 import functools
 import json
+import os
+import shlex
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any, Protocol
 
+from gpuyard import log
 from gpuyard.errors import GpuyardError
 from gpuyard.remote.fleet import Host
 
@@ -35,6 +38,8 @@ class Command:
     argv: Sequence[str]
     env: Mapping[str, str] | None = None
     cwd: Path | None = None
+    private_words: int = 0
+    """How many of the last words the debug log leaves out: users' text, or a long program."""
 
 
 class Transport(Protocol):
@@ -64,6 +69,9 @@ class Transport(Protocol):
     ) -> AbstractContextManager[int]:
         """Give a port on 127.0.0.1 that leads to `address:port` as the node sees it."""
 
+    def end_node(self, id: str) -> None:
+        """End whatever runs on this machine for a node that is about to be destroyed."""
+
     def close(self) -> None:
         """End whatever outlives this process, once the cluster is gone."""
 
@@ -75,12 +83,23 @@ def program(name: str) -> str:
 
 
 def start(command: Command, **options: Any) -> "subprocess.Popen[bytes]":
+    shown = command.argv[: len(command.argv) - command.private_words]
+    log.debug(f"run: {shlex.join(shown)}{' ...' if command.private_words else ''}")
     try:
         return subprocess.Popen(command.argv, env=command.env, cwd=command.cwd, **options)
     except FileNotFoundError as error:
         name = command.argv[0]
         package = "OpenSSH's client" if name == "ssh" else name
         raise GpuyardError(f"{name} is not installed here", f"install {package}") from error
+
+
+def interact(transport: Transport, host: Host, words: Sequence[str]) -> int:
+    """Give this terminal to a shell, or to `words`, on the node. Returns the exit code."""
+    process = start(transport.shell(host, words, terminal=os.isatty(0) and os.isatty(1)))
+    while process.returncode is None:
+        with log.ignoring(KeyboardInterrupt, why="it is meant for the shell, which got it too"):
+            process.wait()
+    return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
 def execute(
@@ -96,6 +115,7 @@ def execute(
     finally:
         _end(process)
     if process.returncode:
+        log.debug(f"run: the command for {host.name} ended with {process.returncode}")
         raise transport.explain(host, process.returncode, err.decode(errors="replace"))
     return out.decode(errors="replace")
 
@@ -123,7 +143,7 @@ def stream(
     assert process.stdout
     assert process.stderr
     try:
-        with suppress(BrokenPipeError), process.stdin:
+        with log.ignoring(BrokenPipeError, why="its exit code says more"), process.stdin:
             process.stdin.write(_message(name, request))
         for line in process.stdout:
             if line.startswith(b'{"') and line.endswith(b"}\n"):
@@ -147,6 +167,7 @@ def _python(transport: Transport, host: Host) -> Command:
 
 
 def _message(name: str, request: Mapping[str, Any]) -> bytes:
+    log.debug(f"node program: {name} {request.get('do', '')}".rstrip())
     names = (*_IMPORTS.get(name, ()), name)
     modules = {f"{_PROGRAMS}.{module}": program(f"{module}.py") for module in names}
     return json.dumps({"modules": modules, "request": request}).encode()

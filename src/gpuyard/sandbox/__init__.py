@@ -23,6 +23,10 @@ class Emulator:
     """Prefixes of the variables that could lead an SDK to a real account instead."""
 
 
+StandIn = Emulator
+"""Its name in the first release."""
+
+
 def names() -> list[str]:
     return sorted(path.parent.name for path in Path(__file__).parent.glob("*/emulator.py"))
 

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from importlib.util import find_spec
@@ -13,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from gpuyard import files
+from gpuyard.clock import SYSTEM_CLOCK
 from gpuyard.errors import GpuyardError, missing_extra
 from gpuyard.sandbox import Emulator, emulator_for
 
@@ -67,12 +67,12 @@ def stop(cloud: str) -> bool:
     server = _recorded(cloud)
     running = bool(server and _answers(server))
     _address_file(cloud).unlink(missing_ok=True)
-    deadline = time.monotonic() + STOP_SECONDS
-    while server and _answers(server):
-        if time.monotonic() > deadline:
-            raise GpuyardError(f"the {cloud} sandbox, process {server['pid']}, did not stop")
-        time.sleep(0.05)
-    return running
+    if not server:
+        return False
+    for _ in SYSTEM_CLOCK.poll(0.05, STOP_SECONDS):
+        if not _answers(server):
+            return running
+    raise GpuyardError(f"the {cloud} sandbox, process {server['pid']}, did not stop")
 
 
 def _address_file(cloud: str) -> Path:
@@ -115,11 +115,11 @@ def _start(cloud: str, found: Emulator) -> str:
             stderr=output,
             start_new_session=True,
         )
-    deadline = time.monotonic() + START_SECONDS
-    while not (server := _recorded(cloud)):
-        if process.poll() is not None or time.monotonic() > deadline:
-            process.kill()
-            raise GpuyardError(f"the {cloud} sandbox did not start", f"see {log}")
-        time.sleep(0.05)
-    process.returncode = 0  # it is meant to outlive us, so there is nothing to warn of
-    return server["url"]
+    for _ in SYSTEM_CLOCK.poll(0.05, START_SECONDS):
+        if server := _recorded(cloud):
+            process.returncode = 0  # it is meant to outlive us, so there is nothing to warn of
+            return server["url"]
+        if process.poll() is not None:
+            break
+    process.kill()
+    raise GpuyardError(f"the {cloud} sandbox did not start", f"see {log}")

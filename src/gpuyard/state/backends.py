@@ -3,19 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from gpuyard import files
+from gpuyard import files, log
 from gpuyard.errors import GpuyardError
 from gpuyard.planning.record import Record
 from gpuyard.provider.bucket import STATE_FILE, Bucket, Changed, Stored
 from gpuyard.state import formats
+from gpuyard.state.formats import Document
 
-VERSION = 1
 CLUSTER_FILE = "cluster.json"
-
-Document = dict[str, Any]
 
 
 class StateBackend(ABC):
@@ -50,11 +48,12 @@ class StateBackend(ABC):
             return True
         try:
             return not formats.parse(data, "the state").get("resources")
-        except GpuyardError:
+        except GpuyardError as error:
+            log.debug(f"the state is taken as not empty: {error.message}")
             return False
 
 
-class Folder(StateBackend):
+class LocalBackend(StateBackend):
     def __init__(self, path: Path) -> None:
         self.name = path.name
         self.path = path
@@ -90,15 +89,18 @@ class _Cluster:
     documents: dict[str, Document]
 
 
-class Shared(StateBackend):
-    """The documents as they were when this was made. They are one object, so they change as one."""
+class BucketBackend(StateBackend):
+    """The documents as they were when first read. They are one object, so they change as one."""
 
     def __init__(self, bucket: Bucket, url: str, name: str) -> None:
         self.name = name
         self.bucket = bucket
         self.url = f"{url}/{name}"
         self.folder = self.url.split("/", 3)[3]
-        self._found = self.get(CLUSTER_FILE)
+
+    @cached_property
+    def _found(self) -> Stored | None:
+        return self.get(CLUSTER_FILE)
 
     def get(self, file: str) -> Stored | None:
         return self.bucket.get(f"{self.folder}/{file}")
@@ -125,7 +127,7 @@ class Shared(StateBackend):
 
     def write(self, documents: Mapping[str, Document | None]) -> None:
         merged = {kind: one for kind, one in {**self._documents(), **documents}.items() if one}
-        data = files.as_json({"version": VERSION, "documents": merged}).encode()
+        data = files.as_json(formats.SHARED_CLUSTER.dump({"documents": merged})).encode()
         try:
             self._found = self.put(CLUSTER_FILE, data, self._found)
         except Changed as error:

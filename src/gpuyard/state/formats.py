@@ -7,8 +7,9 @@ version: add a migration to its format. A document that cannot be read is left a
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -53,7 +54,7 @@ class Format:
         except (KeyError, TypeError, AttributeError) as error:
             raise self.damaged(origin, f"it does not follow format {version}") from error
         try:
-            return TypeAdapter(kind).validate_python(document | {"version": self.version})
+            return cast(T, _adapter(kind).validate_python(document | {"version": self.version}))
         except ValidationError as error:
             key = ".".join(map(str, error.errors()[0]["loc"]))
             why = f"{key} is missing or wrong" if key else error.errors()[0]["msg"]
@@ -62,6 +63,11 @@ class Format:
     def damaged(self, origin: object, why: str) -> GpuyardError:
         hint = f"it was left as it is; {self.remedy}"
         return GpuyardError(f"{origin} {self.complaint}: {why}", hint)
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def _record_1_to_2(record: Document) -> Document:

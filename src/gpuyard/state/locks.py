@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,15 +13,14 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from gpuyard import files
+from gpuyard import files, log
 from gpuyard.diagnostics import printable
 from gpuyard.errors import CloudError, GpuyardError
 from gpuyard.provider.bucket import Changed, Stored
 from gpuyard.state import formats
-from gpuyard.state.backends import Shared
+from gpuyard.state.backends import BucketBackend
 from gpuyard.tofu import process
 
-VERSION = 1
 LOCK_FILE = "lock.json"
 WAIT_SECONDS = 0.5  # for a new holder to name itself
 
@@ -42,26 +41,26 @@ class Holder:
     @classmethod
     def me(cls, command: str) -> Self:
         user = f"uid {os.getuid()}"
-        with suppress(KeyError, OSError):  # a container's user may have no name
+        with log.ignoring(KeyError, OSError, why="a container's user may have no name"):
             user = getpass.getuser()
         since = datetime.now(UTC).isoformat(timespec="seconds")
         return cls(user, socket.gethostname(), os.getpid(), command, since, secrets.token_hex(16))
 
     @classmethod
     def parse(cls, data: bytes) -> Self | None:
-        """A lock that cannot be read is a lock all the same."""
-        with suppress(GpuyardError):
+        with log.ignoring(GpuyardError, why="a lock that cannot be read is a lock all the same"):
             return formats.LOCK.load(cls, formats.parse(data, "the lock"), "the lock")
         return None
 
     @classmethod
     def named_in(cls, path: Path) -> Self | None:
-        with suppress(FileNotFoundError):
+        try:
             return cls.parse(path.read_bytes())
-        return None
+        except FileNotFoundError:
+            return None
 
     def text(self) -> str:
-        return files.as_json({"version": VERSION, **asdict(self)})
+        return files.as_json(formats.LOCK.dump(asdict(self)))
 
     def __str__(self) -> str:
         who = f"{self.user} on {self.host} (process {self.pid})"
@@ -97,12 +96,12 @@ class BucketLock:
     So a claim that is found, and the lock with its token, are those of a command that has ended.
     """
 
-    def __init__(self, shelf: Shared, folder: Path, note: Callable[[str], None]) -> None:
-        self._shelf = shelf
+    def __init__(self, backend: BucketBackend, folder: Path, note: Callable[[str], None]) -> None:
+        self._backend = backend
         self._work = folder / "tofu"
         self._claim = _beside(folder, "claim.json")
         self._note = note
-        self._state_lock = shelf.bucket.state_lock
+        self._state_lock = backend.bucket.state_lock
 
     @contextmanager
     def held(self, me: Holder) -> Iterator[None]:
@@ -120,7 +119,7 @@ class BucketLock:
         try:
             if resumed:
                 self._clear_after_own_tofu(me)
-            if found := self._shelf.get(self._state_lock):
+            if found := self._backend.get(self._state_lock):
                 raise self._refusal(_tofu_holder(found))
             ours = True
             yield
@@ -131,42 +130,42 @@ class BucketLock:
             self._release(me, mine, ours, keep_claim=resumed and not ours)
 
     def holder(self) -> str | None:
-        if found := self._shelf.get(LOCK_FILE):
+        if found := self._backend.get(LOCK_FILE):
             return self._described(found)
-        found = self._shelf.get(self._state_lock)
+        found = self._backend.get(self._state_lock)
         return found and _tofu_holder(found)
 
     def force(self, confirm: Callable[[str], None]) -> str | None:
         """Remove both locks, if they are still those that `confirm` was told of."""
-        own, tofus = self._shelf.get(LOCK_FILE), self._shelf.get(self._state_lock)
+        own, tofus = self._backend.get(LOCK_FILE), self._backend.get(self._state_lock)
         if not (holder := self._described(own) if own else tofus and _tofu_holder(tofus)):
             return None
         confirm(holder)
         self._wait_for_tofu()
-        self._shelf.delete(self._state_lock, tofus)
-        self._shelf.delete(LOCK_FILE, own)
+        self._backend.delete(self._state_lock, tofus)
+        self._backend.delete(LOCK_FILE, own)
         return holder
 
     def _take(self, me: Holder) -> Stored:
-        found = self._shelf.get(LOCK_FILE)
+        found = self._backend.get(LOCK_FILE)
         if found and (holder := Holder.parse(found.data)) and holder.token == me.token:
             self._note(f"Taking over the lock of a command that has ended: {holder}")
         elif found:
             raise self._refusal(self._described(found))
         try:
-            return self._shelf.put(LOCK_FILE, me.text().encode(), found)
+            return self._backend.put(LOCK_FILE, me.text().encode(), found)
         except Changed:
             raise self._refusal(self.holder() or "another command") from None
 
     def _release(self, me: Holder, mine: Stored, with_tofus: bool, keep_claim: bool) -> None:
         try:
-            if self._shelf.get(LOCK_FILE) == mine:
+            if self._backend.get(LOCK_FILE) == mine:
                 if with_tofus:
                     self._clear_after_own_tofu(me)
-                self._shelf.delete(LOCK_FILE, mine)
+                self._backend.delete(LOCK_FILE, mine)
         except CloudError as error:
             advice = "the next command from this machine takes it over"
-            self._note(f"The lock on {self._shelf.name} remains ({error.message}); {advice}")
+            self._note(f"The lock on {self._backend.name} remains ({error.message}); {advice}")
             return
         if not keep_claim:
             self._claim.unlink()
@@ -174,26 +173,26 @@ class BucketLock:
     def _clear_after_own_tofu(self, me: Holder) -> None:
         """An OpenTofu that was killed leaves its lock."""
         self._wait_for_tofu()
-        found = self._shelf.get(self._state_lock)
+        found = self._backend.get(self._state_lock)
         if found and _tofu_lock(found).get("Who", "").endswith(f"@{me.host}"):
-            self._shelf.delete(self._state_lock, found)
+            self._backend.delete(self._state_lock, found)
 
     def _wait_for_tofu(self) -> None:
         if self._work.exists():
             process.wait_for_exit(self._work, self._note)
 
     def _described(self, found: Stored) -> str:
-        unreadable = f"{self._shelf.url}/{LOCK_FILE} is damaged, or a newer gpuyard's"
+        unreadable = f"{self._backend.url}/{LOCK_FILE} is damaged, or a newer gpuyard's"
         return str(Holder.parse(found.data) or unreadable)
 
     def _refusal(self, holder: str) -> Locked:
         hint = "wait for it to end; if it was killed, `gpuyard unlock SPEC` frees the cluster"
-        return Locked(f"{self._shelf.name} is locked: {holder}", hint)
+        return Locked(f"{self._backend.name} is locked: {holder}", hint)
 
 
 def _tofu_lock(found: Stored) -> dict[str, str]:
-    with suppress(GpuyardError):
-        return {key: str(value) for key, value in formats.parse(found.data, "").items()}
+    with log.ignoring(GpuyardError, why="the lock holds, whoever has it"):
+        return {key: str(value) for key, value in formats.parse(found.data, "the lock").items()}
     return {}
 
 

@@ -5,20 +5,20 @@ Of a shared cluster this machine keeps only a link, and so nothing that could go
 
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from enum import Enum, auto
 from typing import Self
 
-from gpuyard import clouds, files, keys
-from gpuyard.cluster.site import Site
+from gpuyard import clouds, files, keys, log
+from gpuyard.environment import Environment, Site
 from gpuyard.errors import CloudError, GpuyardError
 from gpuyard.planning.record import Record
 from gpuyard.provider.bucket import STATE_FILE, Bucket
 from gpuyard.spec import Spec
 from gpuyard.state import formats
-from gpuyard.state.backends import Document, Folder, Shared
+from gpuyard.state.backends import BucketBackend, LocalBackend
+from gpuyard.state.formats import Document
 
-VERSION = 1
 LINK = "shared"
 MOVED = ("record", "applied", "outputs", "unfinished")
 BACKEND_FILE = "backend.tf.json"
@@ -48,44 +48,49 @@ class Link:
         return replace(self, id=record.id, identity=record.identity, region=record.region)
 
 
+class Repair(Enum):
+    """Brings this machine's folder up to date, after a colleague's command or a crash."""
+
+    SAVE_LINK = auto()
+    DROP_LINK = auto()
+    DROP_LOCAL_COPY = auto()
+    DROP_FOLDER = auto()
+
+
 @dataclass
 class Location:
     """Where a cluster is, or would be."""
 
     link: Link | None = None
-    shared: Shared | None = None
+    shared: BucketBackend | None = None
     moving: bool = False
     """It is on this machine, and its spec names the bucket."""
-    chores: list[Callable[[], None]] = field(default_factory=list)
-    """What brings this machine's folder up to date. They need its lock."""
+    pending_repairs: list[Repair] = field(default_factory=list)
+    """In order. What is read is right without them, but they must come before any change."""
 
 
 class Sharing:
-    def __init__(self, local: Folder, sandbox: bool, note: Callable[[str], None]) -> None:
+    def __init__(self, local: LocalBackend, env: Environment, note: Callable[[str], None]) -> None:
         self.local = local
         self.name = local.name
-        self.sandbox = sandbox
+        self.env = env
         self.note = note
         self._buckets: dict[object, Bucket] = {}
 
     def link(self) -> Link | None:
-        remedy = "move it away, and name the cluster by its spec once"
-        document = self.local.read(LINK, remedy)
+        document = self.local.read(LINK, formats.LINK.remedy)
         origin = self.local.origin(LINK)
         return None if document is None else formats.LINK.load(Link, document, origin)
 
     def keep(self, link: Link) -> None:
-        self.local.write({LINK: {"version": VERSION, **asdict(link)}})
+        self.local.write({LINK: formats.LINK.dump(asdict(link))})
 
-    def open(self, link: Link) -> Shared:
+    def open(self, link: Link) -> BucketBackend:
         site, name = self._site(link), link.url.split("/")[2]
-        key = (name, link.cloud, link.account, site.sandbox and site.sandbox.url)
+        key = (name, link.cloud, site.target)
         if key not in self._buckets:
-            bucket = site.account.bucket(name)
-            if self.sandbox:
-                bucket.create()
-            self._buckets[key] = bucket
-        return Shared(self._buckets[key], link.url, self.name)
+            self._buckets[key] = self.env.bucket(site, name)
+        return BucketBackend(self._buckets[key], link.url, self.name)
 
     def find(self, spec: Spec | None) -> Location:
         """Without a spec, the cluster is wherever this machine last saw it."""
@@ -103,15 +108,35 @@ class Sharing:
                 raise self._pinned(known, spec)
             return self._at(link, shared, known)
         if self.local.has("record"):  # a move was cut short before the bucket had it
-            chore = self._unlink
+            repair = Repair.DROP_LINK
         else:
             self._require_gone(known)
-            chore, wanted = self._wipe, wanted if spec or not record else link
-        home = self._at(wanted) if wanted else Location()
-        home.chores.insert(0, chore)
-        return home
+            repair, wanted = Repair.DROP_FOLDER, wanted if spec or not record else link
+        location = self._at(wanted) if wanted else Location()
+        location.pending_repairs.insert(0, repair)
+        return location
 
-    def _at(self, link: Link, shared: Shared | None = None, known: Link | None = None) -> Location:
+    def repair(self, location: Location) -> None:
+        """It needs this machine's lock."""
+        while location.pending_repairs:
+            match location.pending_repairs.pop(0):
+                case Repair.SAVE_LINK:
+                    assert location.link
+                    self.keep(location.link)
+                case Repair.DROP_LINK:
+                    self.local.write({LINK: None})
+                case Repair.DROP_LOCAL_COPY:
+                    self._retire()
+                case Repair.DROP_FOLDER:
+                    # Its jobs, host keys and backup of the state must not reach the next cluster.
+                    self.note(
+                        f"The {self.name} that this machine knew has been taken down elsewhere"
+                    )
+                    shutil.rmtree(self.local.path)
+
+    def _at(
+        self, link: Link, shared: BucketBackend | None = None, known: Link | None = None
+    ) -> Location:
         shared = shared or self.open(link)
         here, there = self.local.record(), shared.record()
         if not there:
@@ -122,12 +147,12 @@ class Sharing:
                 f"and the one in {link.url} (id {there.id})",
                 f"the name alone means the first: `gpuyard down {self.name}` removes that",
             )
-        home = Location(link := link.to(there), shared)
+        location = Location(link := link.to(there), shared)
         if link != known:
-            home.chores.append(lambda: self.keep(link))
+            location.pending_repairs.append(Repair.SAVE_LINK)
         if here:
-            home.chores.append(self._retire)
-        return home
+            location.pending_repairs.append(Repair.DROP_LOCAL_COPY)
+        return location
 
     def _pinned(self, known: Link, spec: Spec) -> GpuyardError:
         now = f"names {spec.state}" if spec.state else "has no state"
@@ -149,41 +174,41 @@ class Sharing:
                 "and remove them with `gpuyard leftovers`",
             )
 
-    def require_first(self, home: Location) -> None:
+    def require_first(self, location: Location) -> None:
         """Before a new record is made: nothing may show that the cluster has one already."""
-        for shelf in filter(None, (self.local, home.shared)):
-            if not shelf.state_is_empty():
+        for backend in filter(None, (self.local, location.shared)):
+            if not backend.state_is_empty():
                 raise GpuyardError(
-                    f"{shelf.origin('record')} is missing, but OpenTofu's state there is not empty",
+                    f"{backend.origin('record')} is missing, but the state there is not empty",
                     "restore the record; or move the state away, and see `gpuyard leftovers`",
                 )
-        if home.link and (twin := self._running_namesake(home.link)):
+        if location.link and (twin := self._running_namesake(location.link)):
             raise GpuyardError(
-                f"a cluster {self.name} (id {twin}) runs in {home.link.region}, "
-                f"and {home.link.url} has no record of it",
+                f"a cluster {self.name} (id {twin}) runs in {location.link.region}, "
+                f"and {location.link.url} has no record of it",
                 "correct `state`; or have its owner run `up` with this spec, which moves its "
                 "state there; or choose another name",
             )
 
     def _running_namesake(self, link: Link) -> str | None:
         account = self._site(link).account
-        with suppress(CloudError):  # preflight says better what is wrong with an account
+        with log.ignoring(CloudError, why="the preflight reports what is wrong with the account"):
             ids = {x.cluster_id for x in account.leftovers(None).found if x.cluster == self.name}
             return next(filter(account.nodes, sorted(ids)), None)
         return None
 
-    def require_room(self, home: Location) -> None:
+    def require_room(self, location: Location) -> None:
         """A move that was cut short may have left its own copy of the state."""
-        shared = home.shared
+        shared = location.shared
         assert shared
         if not shared.state_is_empty() and _lineage(shared.state()) != _lineage(self.local.state()):
             message = f"{shared.url}/{STATE_FILE} is the state of something else"
             raise GpuyardError(message, "choose another prefix for `state`")
 
-    def move(self, home: Location) -> None:
+    def move(self, location: Location) -> None:
         """Writing the documents is the one step that makes the bucket the cluster's home."""
         record, documents = self.local.record(), {kind: self.local.read(kind) for kind in MOVED}
-        link, shared = home.link, home.shared
+        link, shared = location.link, location.shared
         assert record
         assert link
         assert shared
@@ -196,13 +221,13 @@ class Sharing:
         self._retire()
         self.note(f"The state of {self.name} is now in {shared.url}")
 
-    def leave_no_state(self, home: Location) -> None:
+    def leave_no_state(self, location: Location) -> None:
         """Merely planning makes the gcs backend write an empty one."""
-        with suppress(GpuyardError):
-            if (shared := home.shared) and not shared.record() and shared.state_is_empty():
+        with log.ignoring(GpuyardError, why="an empty state harms no later command"):
+            if (shared := location.shared) and not shared.record() and shared.state_is_empty():
                 shared.clear()
 
-    def configure(self, shared: Shared | None) -> None:
+    def configure(self, shared: BucketBackend | None) -> None:
         """OpenTofu reads every file in its folder, so the backend can stand apart from the rest."""
         path = self.local.work / BACKEND_FILE
         text = shared and files.as_json(
@@ -224,20 +249,12 @@ class Sharing:
         shutil.rmtree(self.local.work, ignore_errors=True)
         self.local.write(dict.fromkeys(reversed(MOVED)))
 
-    def _unlink(self) -> None:
-        self.local.write({LINK: None})
-
-    def _wipe(self) -> None:
-        """Its jobs, its host keys and its backup of the state must not reach the next cluster."""
-        self.note(f"The {self.name} that this machine knew has been taken down elsewhere")
-        shutil.rmtree(self.local.path)
-
     def _site(self, link: Link) -> Site:
         record = Record(link.id, self.name, link.cloud, link.region, link.account, link.identity)
-        return Site(record, self.sandbox)
+        return self.env.site(record)
 
 
 def _lineage(state: bytes | None) -> object:
-    with suppress(GpuyardError):
-        return formats.parse(state or b"", "").get("lineage")
+    with log.ignoring(GpuyardError, why="such a state matches no other"):
+        return formats.parse(state or b"", "the state").get("lineage")
     return object()

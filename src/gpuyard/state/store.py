@@ -2,23 +2,20 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpuyard import files, keys
+from gpuyard import files, keys, log
+from gpuyard.environment import Environment
 from gpuyard.errors import CloudError, GpuyardError
 from gpuyard.planning.outputs import Outputs
 from gpuyard.planning.record import Record
-from gpuyard.sandbox import process as sandboxes
 from gpuyard.spec import Spec
 from gpuyard.state import formats, locks
-from gpuyard.state.backends import Folder, StateBackend
+from gpuyard.state.backends import LocalBackend, StateBackend
 from gpuyard.state.sharing import LINK, Location, Sharing
-
-VERSION = 1
-_DERIVED = "remove it, and run `gpuyard up SPEC`"
 
 
 @dataclass(frozen=True)
@@ -33,31 +30,31 @@ class Applied:
     hourly: dict[str, float]
 
 
-def root(sandbox: bool) -> Path:
-    return (sandboxes.root() if sandbox else files.home()) / "clusters"
+def root(env: Environment) -> Path:
+    return env.home / "clusters"
 
 
-def names(sandbox: bool) -> list[str]:
-    marks = (path for kind in ("record", LINK) for path in root(sandbox).glob(f"*/{kind}.json"))
+def names(env: Environment) -> list[str]:
+    marks = (path for kind in ("record", LINK) for path in root(env).glob(f"*/{kind}.json"))
     return sorted({path.parent.name for path in marks})
 
 
 class Store:
-    """With no `spec`, the cluster is wherever this machine last saw it."""
+    """Reading it changes nothing. With no `spec`, the cluster is where this machine last saw it."""
 
     def __init__(
         self,
         name: str,
-        sandbox: bool,
+        env: Environment,
         spec: Spec | None = None,
         note: Callable[[str], None] = lambda text: None,
     ) -> None:
         self.name = name
-        self.folder = root(sandbox) / name
+        self.folder = root(env) / name
         self._spec = spec
         self._note = note
-        self._local = Folder(self.folder)
-        self._sharing = Sharing(self._local, sandbox, note)
+        self._local = LocalBackend(self.folder)
+        self._sharing = Sharing(self._local, env, note)
         self._held: Location | None = None
 
     @property
@@ -76,7 +73,7 @@ class Store:
         return self._local.has(LINK) and not self._local.has("record")
 
     def mark_attached(self) -> None:
-        self._local.write({"attached": {"version": VERSION}})
+        self._local.write({"attached": formats.MARK.dump({})})
 
     def require_own(self, action: str) -> None:
         if self.attached:
@@ -88,7 +85,7 @@ class Store:
 
     def require_first(self) -> None:
         """Before a new record is made: nothing may show that the cluster has one already."""
-        self._sharing.require_first(self._home())
+        self._sharing.require_first(self._location())
 
     def locked_here(self, command: str) -> AbstractContextManager[locks.Holder]:
         """For a command that leaves the bucket alone."""
@@ -99,31 +96,38 @@ class Store:
         """One changing command at a time. An `up` ends by moving the cluster to its `state`."""
         with self.locked_here(command) as me, self._leaving_no_folder(), ExitStack() as stack:
             self.folder.parent.chmod(0o700)  # a store that was copied may have lost its modes
-            if lock := self._bucket_lock(home := self._settled()):
+            if lock := self._bucket_lock(location := self._repaired()):
                 stack.enter_context(lock.held(me))
-                home = self._settled()  # its last holder may have written in between
-                stack.callback(self._sharing.leave_no_state, home)
-            moving = home.moving and command == "up"
+                location = self._repaired()  # its last holder may have written in between
+                stack.callback(self._sharing.leave_no_state, location)
+            moving = location.moving and command == "up"
             if moving:
-                self._sharing.require_room(home)
-            self._sharing.configure(None if home.moving else home.shared)
-            self._held = home
+                self._sharing.require_room(location)
+            self._sharing.configure(None if location.moving else location.shared)
+            self._held = location
             try:
                 yield
             finally:
                 self._held = None
             if moving:
-                self._sharing.move(home)
+                self._sharing.move(location)
+
+    def repair(self) -> None:
+        """Bring this machine's folder up to date with the bucket, for a command with no lock."""
+        if self._location().pending_repairs:
+            busy = log.ignoring(locks.Locked, why="the command that has the lock repairs it")
+            with busy, locks.on_this_machine(self.folder, "status", wait=0):
+                self._repaired()
 
     def holder(self) -> str | None:
         """Who has the lock in the bucket."""
-        lock = self._bucket_lock(self._home())
+        lock = self._bucket_lock(self._location())
         return lock.holder() if lock else None
 
     def unlock(self, confirm: Callable[[str], None]) -> str | None:
         """Remove the lock in the bucket, and say whose it was. `confirm` may raise to keep it."""
         with self.locked_here("unlock"):
-            lock = self._bucket_lock(self._settled())
+            lock = self._bucket_lock(self._repaired())
             return lock.force(confirm) if lock else None
 
     def known_id(self) -> str | None:
@@ -132,55 +136,55 @@ class Store:
         return known.id if known else None
 
     def record(self) -> Record | None:
-        return self._shelf().record()
+        return self._backend().record()
 
     def applied(self) -> Applied | None:
-        shelf = self._shelf(home := self._home())
-        if (document := shelf.read("applied", _DERIVED)) is None:
+        backend = self._backend(location := self._location())
+        if (document := backend.read("applied", formats.REBUILD)) is None:
             return None
-        applied = formats.APPLIED.load(Applied, document, shelf.origin("applied"))
-        if home.link and shelf is home.shared:
-            return replace(applied, identity_files=home.link.identity_files)
+        applied = formats.APPLIED.load(Applied, document, backend.origin("applied"))
+        if location.link and backend is location.shared:
+            return replace(applied, identity_files=location.link.identity_files)
         return applied
 
     def outputs(self) -> Outputs | None:
-        document = (shelf := self._shelf()).read("outputs", _DERIVED)
-        return None if document is None else Outputs.from_json(document, shelf.origin("outputs"))
+        document = (backend := self._backend()).read("outputs", formats.REBUILD)
+        return None if document is None else Outputs.from_json(document, backend.origin("outputs"))
 
     def unfinished(self) -> str | None:
         """The command that began to change the cloud, and has not come to its end."""
-        shelf, mark = self._shelf(), {}
-        with suppress(GpuyardError):  # a mark that cannot be read is a mark all the same
-            if (found := shelf.read("unfinished")) is None:
+        backend, mark = self._backend(), {}
+        with log.ignoring(GpuyardError, why="a mark that cannot be read is a mark all the same"):
+            if (found := backend.read("unfinished")) is None:
                 return None
             mark = found
         return str(mark.get("command", "up"))
 
     def save(self, record: Record, applied: Applied) -> None:
-        shelf = self._shelf(home := self._home())
-        link = home.link if shelf is home.shared else None
+        backend = self._backend(location := self._location())
+        link = location.link if backend is location.shared else None
         common = replace(applied, identity_files=[]) if link else applied
-        shelf.write({"applied": {"version": VERSION, **asdict(common)}, "record": record.to_json()})
+        backend.write({"applied": formats.APPLIED.dump(asdict(common)), "record": record.to_json()})
         if link:
-            home.link = replace(link.to(record), identity_files=applied.identity_files)
-            self._sharing.keep(home.link)
+            location.link = replace(link.to(record), identity_files=applied.identity_files)
+            self._sharing.keep(location.link)
 
     def save_outputs(self, outputs: Outputs) -> None:
-        self._shelf().write({"outputs": outputs.model_dump(mode="json")})
+        self._backend().write({"outputs": outputs.model_dump(mode="json")})
 
     def drop_outputs(self) -> None:
-        self._shelf().write({"outputs": None})
+        self._backend().write({"outputs": None})
 
     @contextmanager
     def changing(self, command: str) -> Iterator[None]:
-        self._shelf().write({"unfinished": {"version": VERSION, "command": command}})
+        self._backend().write({"unfinished": formats.MARK.dump({"command": command})})
         yield
-        self._shelf().write({"unfinished": None})
+        self._backend().write({"unfinished": None})
 
     def forget(self) -> None:
-        home = self._home()
-        if home.shared and not home.moving:
-            home.shared.clear()
+        location = self._location()
+        if location.shared and not location.moving:
+            location.shared.clear()
         self.forget_here()
 
     def forget_here(self) -> None:
@@ -189,26 +193,23 @@ class Store:
         if self.folder.exists():
             shutil.rmtree(self.folder)
 
-    def _shelf(self, home: Location | None = None) -> StateBackend:
-        home = home or self._home()
-        return home.shared if home.shared and not home.moving else self._local
+    def _backend(self, location: Location | None = None) -> StateBackend:
+        location = location or self._location()
+        return location.shared if location.shared and not location.moving else self._local
 
-    def _home(self) -> Location:
+    def _location(self) -> Location:
         """Without the lock, the bucket is read anew each time: a colleague may have written."""
-        home = self._held or self._sharing.find(self._spec)
-        if home.chores:
-            with suppress(locks.Locked), locks.on_this_machine(self.folder, "status", wait=0):
-                return self._settled()
-        return home
+        return self._held or self._sharing.find(self._spec)
 
-    def _settled(self) -> Location:
-        home = self._sharing.find(self._spec)
-        while home.chores:
-            home.chores.pop(0)()
-        return home
+    def _repaired(self) -> Location:
+        location = self._sharing.find(self._spec)
+        self._sharing.repair(location)
+        return location
 
-    def _bucket_lock(self, home: Location) -> locks.BucketLock | None:
-        return locks.BucketLock(home.shared, self.folder, self._note) if home.shared else None
+    def _bucket_lock(self, location: Location) -> locks.BucketLock | None:
+        return (
+            locks.BucketLock(location.shared, self.folder, self._note) if location.shared else None
+        )
 
     @contextmanager
     def _leaving_no_folder(self) -> Iterator[None]:

@@ -7,15 +7,17 @@ which the next command can tell that it still runs.
 
 import fcntl
 import os
+import shlex
 import signal
 import socket
 import subprocess
-import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from gpuyard import log
+from gpuyard.clock import SYSTEM_CLOCK
 from gpuyard.errors import GpuyardError
 
 LOCK_FILE = "running.lock"
@@ -32,6 +34,7 @@ class Run:
         """Start it, and follow what it appends to `output`."""
         with output.open("ab") as sink, output.open("rb") as source:
             source.seek(0, os.SEEK_END)
+            log.debug(f"tofu: {shlex.join(map(str, self.command[1:]))} in {self.folder}")
             process = self._start(sink)
             try:
                 yield from _follow(source, process)
@@ -41,6 +44,7 @@ class Run:
                 raise
             finally:
                 self.status = process.returncode
+                log.debug(f"tofu: {self.command[1]} ended with {self.status}")
                 if self.status is not None and self.status < 0:
                     _signal(-process.pid, signal.SIGKILL)  # its providers do not end by themselves
 
@@ -71,7 +75,7 @@ def _follow(source: IO[bytes], process: "subprocess.Popen[bytes]") -> Generator[
             line = b""
         if ended:
             break
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):  # a pause that ends early if it exits
             process.wait(POLL_SECONDS)
     if line:
         yield line.decode(errors="replace")
@@ -89,10 +93,9 @@ def wait_for_exit(folder: Path, note: Callable[[str], None] = lambda text: None)
         note("OpenTofu still runs for an earlier command; waiting for it to stop")
         if leader:
             _signal(leader, signal.SIGINT)
-        deadline = time.monotonic() + STOP_SECONDS
-        while (not leader or _alive(leader)) and time.monotonic() < deadline:
-            if _free_within(path, 1):
-                return
+        for _ in SYSTEM_CLOCK.poll(POLL_SECONDS, STOP_SECONDS):
+            if _free_within(path, 0) or (leader and not _alive(leader)):
+                break
     if leader and not _free_within(path, 0):
         _signal(-leader, signal.SIGKILL)
     if not _free_within(path, 10):
@@ -103,20 +106,17 @@ def wait_for_exit(folder: Path, note: Callable[[str], None] = lambda text: None)
 
 
 def _free_within(path: Path, seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
     with path.open("a") as lock:
-        while True:
-            with suppress(BlockingIOError):
+        for _ in SYSTEM_CLOCK.poll(POLL_SECONDS, seconds):
+            with suppress(BlockingIOError):  # that is the answer: it is not free
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return True
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(POLL_SECONDS)
+    return False
 
 
 def _alive(pid: int) -> bool:
     """In a container, often nothing collects a process that has ended."""
-    with suppress(OSError):
+    with log.ignoring(OSError, why="without /proc, a signal tells"):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     return _signal(pid, 0)
 

@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
 from gpuyard import files
-from gpuyard.errors import GpuyardError
+from gpuyard.engine import Change as Change
+from gpuyard.engine import EngineError, Problem
+from gpuyard.engine import Step as Step
 from gpuyard.tofu import process
 from gpuyard.tofu.render import MAIN_FILE
 from gpuyard.tofu.toolchain import Toolchain
@@ -23,40 +25,9 @@ _OVERRIDES = ("TF_CLI_ARGS", "TF_WORKSPACE", "TF_DATA_DIR", "TF_PLUGIN_CACHE_DIR
 _STAGES = {"apply_start": "started", "apply_complete": "done", "apply_errored": "failed"}
 
 
-@dataclass(frozen=True)
-class Change:
-    address: str
-    action: str
-    """`create`, `update`, `replace`, `delete`, or `import` of what exists already."""
-    attributes: tuple[str, ...] = ()
-    """What differs in an update, or what forces a replacement."""
-    tainted: bool = False
-    """It is replaced because creating it failed."""
-
-    @property
-    def type(self) -> str:
-        return self.address.partition(".")[0]
-
-
-@dataclass(frozen=True)
-class Step:
-    address: str
-    action: str
-    stage: str
-    """`started`, `done` or `failed`."""
-    seconds: int = 0
-
-
-@dataclass(frozen=True)
-class Problem:
-    address: str | None
-    text: str
-
-
-class TofuError(GpuyardError):
+class TofuError(EngineError):
     def __init__(self, problems: list[Problem], log: Path) -> None:
-        super().__init__("\n".join(problem.text for problem in problems), f"the full log is {log}")
-        self.problems = problems
+        super().__init__(problems, f"the full log is {log}")
 
 
 class Tofu:

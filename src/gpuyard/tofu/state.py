@@ -2,34 +2,22 @@
 
 import json
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard import files
+from gpuyard.engine import StateEntry
 from gpuyard.tofu.runner import Tofu
 
 LOCAL_FILE = "terraform.tfstate"
 BACKUP_FILE = "state-backup.json"
 
 
-@dataclass(frozen=True)
-class Entry:
-    address: str
-    id: str
-    tainted: bool
-    dependencies: tuple[str, ...]
-
-    @property
-    def type(self) -> str:
-        return self.address.partition(".")[0]
-
-
-def read(tofu: Tofu) -> list[Entry]:
+def read(tofu: Tofu) -> list[StateEntry]:
     """The state's resources. A state that has any also becomes the backup."""
     text = tofu.plain("state", "pull", private=True)
     document = json.JSONDecoder().raw_decode(text, text.index("{"))[0] if "{" in text else {}
     entries = [
-        Entry(
+        StateEntry(
             f"{resource['type']}.{resource['name']}",
             instance["attributes"].get("id", ""),
             instance.get("status") == "tainted",
@@ -44,7 +32,7 @@ def read(tofu: Tofu) -> list[Entry]:
     return entries
 
 
-def restore(tofu: Tofu) -> list[Entry]:
+def restore(tofu: Tofu) -> list[StateEntry]:
     """Fill an empty state from the backup, if there is a sound one. It may be out of date."""
     if not _sound(tofu.folder / BACKUP_FILE):
         return []

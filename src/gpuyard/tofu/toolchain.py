@@ -56,6 +56,22 @@ def install(provider: Provider) -> Toolchain:
         return Toolchain(tofu, _config(root / "tofurc", mirror), quick)
 
 
+def for_state(provider: Provider, last_used: str | None) -> Toolchain:
+    """`install`, unless a newer provider has written the state, which this one could damage."""
+    tools = install(provider)
+    if last_used and tools.cli_config and _numbers(last_used) > _numbers(provider.version):
+        raise GpuyardError(
+            f"the cluster was last changed with provider {last_used}, "
+            f"and this gpuyard has {provider.version}",
+            "upgrade gpuyard, or set GPUYARD_PROVIDERS=registry",
+        )
+    return tools
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".") if part.isdigit()]
+
+
 def _own_tofu() -> Path | None:
     if not (name := os.environ.get("GPUYARD_TOFU")):
         return None

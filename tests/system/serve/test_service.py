@@ -90,7 +90,7 @@ def tunnel(node, result):
         finally:
             process.terminate()
             code = process.wait(30)
-            hang_up(store, sandbox=False)
+            hang_up(Cluster("chat", sandbox=False)._workspace)
     assert code == 0
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuyard.remote.connect import connect
-from gpuyard.remote.jobs import Jobs
+from gpuyard.remote.openssh import OpenSsh
+from gpuyard.schedulers.ssh.jobs import Jobs
 from tests.system.ssh.hosts import hosts
 
 
@@ -23,7 +23,7 @@ def fleet(lab):
 
 @pytest.fixture
 def jobs(fleet):
-    return Jobs(fleet, connect(fleet))
+    return Jobs(fleet, OpenSsh(fleet))
 
 
 @pytest.fixture
@@ -33,4 +33,4 @@ def torch_jobs(fleet, lab):
     for host in fleet.hosts:
         (lab / host.name / "home/root/.profile").write_text(f"PATH={programs}:$PATH\n")
     fleet = replace(fleet, hosts=tuple(replace(host, user="root") for host in fleet.hosts))
-    return Jobs(fleet, connect(fleet))
+    return Jobs(fleet, OpenSsh(fleet))

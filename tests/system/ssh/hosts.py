@@ -5,8 +5,8 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuyard.remote.connect import connect
 from gpuyard.remote.fleet import Fleet, Host
+from gpuyard.remote.openssh import OpenSsh
 
 CLONE_NEWNET = 0x40000000
 
@@ -42,5 +42,5 @@ def hosts(folder, count):
             try:
                 yield fleet
             finally:
-                connect(fleet).close()
+                OpenSsh(fleet).close()
                 join_network(outside)

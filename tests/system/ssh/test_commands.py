@@ -7,21 +7,33 @@ import pytest
 
 from gpuyard import Cluster, GpuyardError, files, keys
 from gpuyard.cluster.hosts import hang_up
+from gpuyard.environment.real import RealEnvironment
 from gpuyard.planning.outputs import Outputs
 from gpuyard.planning.record import Record
-from gpuyard.provider.account import Node
+from gpuyard.provider.account import Node, Role
 from gpuyard.state.store import Applied
 from tests.support import gpuyard, gpuyard_json
 
 
 @pytest.fixture
 def cluster(fleet, lab, monkeypatch):
-    record = Record("0123456789ab", "lab")
+    record = Record("0123456789ab", "lab", "aws")
     nodes = [Node(h.id, h.name, h.pool, "running", "m", None, h.address) for h in fleet.hosts]
-    nodes.append(Node("i-jump", "jumphost", None, "running", "m", None, None, "203.0.113.10"))
-    account = SimpleNamespace(nodes=lambda id: nodes, desired=lambda pool: 2)
-    site = SimpleNamespace(record=record, sandbox=None, account=account, identity=lambda: "")
-    monkeypatch.setattr(Cluster, "site", lambda self: site)
+    nodes.append(
+        Node(
+            "i-jump",
+            "jumphost",
+            None,
+            "running",
+            "m",
+            None,
+            None,
+            "203.0.113.10",
+            role=Role.JUMPHOST,
+        )
+    )
+    account = SimpleNamespace(nodes=lambda id: nodes, desired=lambda pool: 2, identity=str)
+    monkeypatch.setattr(RealEnvironment, "account", lambda *_: account)
     cluster = Cluster("lab", sandbox=False)
     files.write_json(files.private_folder(cluster.store.folder) / "record.json", record.to_json())
     pools = {"train": {"machine": "m", "min": 2, "max": 2}}
@@ -29,7 +41,7 @@ def cluster(fleet, lab, monkeypatch):
     cluster.store.save_outputs(Outputs(version=1, id=record.id, name="lab", pools=pools, **where))
     keys.keep(record.id, (lab / "key").read_text())
     yield cluster
-    hang_up(cluster.store, sandbox=False)
+    hang_up(cluster._workspace)
 
 
 def test_run_ssh_and_doctor(cluster, capfd):

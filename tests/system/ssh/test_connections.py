@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 from gpuyard.errors import GpuyardError
-from gpuyard.remote import onnode, openssh, run, sync
-from gpuyard.remote.connect import connect
-from gpuyard.remote.doctor import doctor
-from gpuyard.remote.jobs import Jobs
-from gpuyard.remote.launch import Task
+from gpuyard.remote import onnode, openssh, sync
+from gpuyard.remote.jobs import Task
+from gpuyard.remote.openssh import OpenSsh
 from gpuyard.remote.readiness import survey, wait_until_ready
 from gpuyard.remote.transport import HostKeyChanged
-from tests.remote.helpers import attached, eventually, processes, put, said
+from gpuyard.schedulers.ssh import run
+from gpuyard.schedulers.ssh.jobs import Jobs
+from tests.remote.helpers import attached, eventually, examined, processes, put, said
 
 
 def test_nodes_are_private_and_many_share_one_login_to_the_jump_host(fleet, lab):
@@ -23,7 +23,7 @@ def test_nodes_are_private_and_many_share_one_login_to_the_jump_host(fleet, lab)
         socket.create_connection((fleet.hosts[0].address, 22), 5)
     # More than sshd's default MaxStartups and MaxSessions, which are both 10.
     many = [replace(fleet.hosts[n % 2], name=f"n{n}", id=f"i-many-{n}") for n in range(14)]
-    transport = connect(replace(fleet, hosts=tuple(many)))
+    transport = OpenSsh(replace(fleet, hosts=tuple(many)))
     transport.close()
     before = (lab / "jump/sshd.log").read_text().count("Accepted publickey")
     assert [found.state for found in survey(transport, many)] == ["ready"] * 14
@@ -122,14 +122,14 @@ def test_a_node_with_no_status_or_no_sshd_is_not_ready(jobs, fleet, lab):
 def test_a_jump_host_that_never_answers_ends_the_wait_early(fleet):
     closed = replace(fleet, jump=replace(fleet.jump, id="i-closed", port=23))
     with pytest.raises(GpuyardError, match="cannot reach jump"):
-        wait_until_ready(connect(closed), lambda: fleet.hosts, lambda: 2, silence=0)
+        wait_until_ready(OpenSsh(closed), lambda: fleet.hosts, lambda: 2, silence=0)
 
 
 def test_doctor_uses_nccl_tests_where_there_is_no_torch(fleet, lab):
     """mpirun is real. The benchmark is a script that speaks as NCCL does on TCP."""
     gpus = tuple(replace(host, gpus=1, fabric="efa") for host in fleet.hosts)
-    jobs = Jobs(replace(fleet, hosts=gpus), connect(fleet))
-    assert doctor(jobs).results[-1].text.startswith("not run: it needs torchrun")
+    jobs = Jobs(replace(fleet, hosts=gpus), OpenSsh(fleet))
+    assert examined(jobs).results[-1].text.startswith("not run: it needs torchrun")
     for host in gpus:
         home = lab / host.name / "home/ubuntu"
         put(home / ".profile", "PATH=$HOME/bin:$PATH")
@@ -139,7 +139,7 @@ def test_doctor_uses_nccl_tests_where_there_is_no_torch(fleet, lab):
             'echo "# Avg bus bandwidth : $OMPI_COMM_WORLD_SIZE"',
         )
         (home / "bin/all_reduce_perf").chmod(0o755)
-    result = doctor(jobs).results[-1]
+    result = examined(jobs).results[-1]
     assert result.text == "NCCL fell back to TCP instead of efa: 2.00 GB/s bus bandwidth"
 
 

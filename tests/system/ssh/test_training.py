@@ -7,21 +7,21 @@ import sys
 import time
 from pathlib import Path
 
-from gpuyard.remote.connect import connect
-from gpuyard.remote.doctor import doctor
 from gpuyard.remote.fleet import Fleet, Host
-from gpuyard.remote.jobs import Jobs
-from gpuyard.remote.launch import Task
-from tests.remote.helpers import attached, eventually, processes
+from gpuyard.remote.jobs import Task
+from gpuyard.remote.local import Local
+from gpuyard.schedulers.ssh.jobs import Jobs
+from tests.remote.helpers import attached, eventually, examined, processes
 
 EXAMPLE = Path(__file__).parents[3] / "examples/train"
 CLIENT = """
 import pickle, sys
-from gpuyard.remote.connect import connect
+from gpuyard.remote.local import Local
+from gpuyard.remote.openssh import OpenSsh
 from gpuyard.remote.jobs import Jobs
 from gpuyard.remote.run import run
 fleet, task = pickle.load(sys.stdin.buffer)
-run(Jobs(fleet, connect(fleet)), task, lambda line: print(line.text, flush=True))
+run(Jobs(fleet, OpenSsh(fleet)), task, lambda line: print(line.text, flush=True))
 """
 
 
@@ -42,7 +42,7 @@ def test_a_bare_torchrun_trains_across_nodes(torch_jobs):
 def test_the_same_command_trains_on_local_nodes(fleet, tmp_path):
     hosts = tuple(Host(f"n{n}", f"i-{n}", "10.9.9.9", "ubuntu", "train", gpus=8) for n in range(2))
     local = Fleet("local", hosts, tmp_path, local=True)
-    assert_it_trains(Jobs(local, connect(local)))
+    assert_it_trains(Jobs(local, Local(local)))
 
 
 def test_a_job_outlives_its_client_but_not_one_of_its_ranks(torch_jobs):
@@ -82,6 +82,6 @@ def test_a_job_outlives_its_client_but_not_one_of_its_ranks(torch_jobs):
 
 
 def test_doctor_runs_a_real_all_reduce(torch_jobs):
-    result = doctor(torch_jobs).results[-1]
+    result = examined(torch_jobs).results[-1]
     assert (result.check, result.status) == ("all-reduce", "ok"), result.text
     assert re.fullmatch(r"[\d.]+ GB/s bus bandwidth on the CPU with gloo", result.text)

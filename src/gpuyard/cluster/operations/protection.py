@@ -3,14 +3,13 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from gpuyard.diagnostics import listed, quoted
+from gpuyard.engine import Change, StateEntry
 from gpuyard.errors import Declined, GpuyardError
 from gpuyard.planning.record import Record
 from gpuyard.provider import names
 from gpuyard.provider.cloud import Cloud
 from gpuyard.provider.inventory import CloudResource
 from gpuyard.spec import Spec
-from gpuyard.tofu.runner import Change
-from gpuyard.tofu.state import Entry
 
 
 def in_force(record: Record, spec: Spec | None) -> list[str]:
@@ -38,7 +37,7 @@ def lifted(
 
 def enforce(protected: Collection[str], changes: Iterable[Change], cloud: Cloud) -> None:
     for change in changes:
-        lost = change.type in cloud.data_types and change.action in ("replace", "delete")
+        lost = change.type in cloud.data_types and change.destroys
         if lost and (name := _storage(change.address)) in protected:
             raise Declined(
                 f"this would destroy the file system {name}, which is protected; "
@@ -51,7 +50,9 @@ def enforce(protected: Collection[str], changes: Iterable[Change], cloud: Cloud)
 class Kept:
     """The ids of the protected file systems and of what they need, growing with each listing."""
 
-    def __init__(self, protected: Collection[str], cloud: Cloud, state: Sequence[Entry]) -> None:
+    def __init__(
+        self, protected: Collection[str], cloud: Cloud, state: Sequence[StateEntry]
+    ) -> None:
         self.protected = protected
         self.cloud = cloud
         self.state = state

@@ -1,102 +1,106 @@
-"""Swaps one node for a new one: through its group, or for a named machine through OpenTofu."""
+"""`replace`: swaps one machine for a new one, through its group or else through the engine."""
 
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from gpuyard.cluster.hosts import Hosts
-from gpuyard.cluster.operations.update import Update
+from gpuyard.cluster import timing
+from gpuyard.cluster.hosts import Hosts, end_local_node, open_hosts
+from gpuyard.cluster.operations.base import Planned
+from gpuyard.cluster.operations.update import PlannedUpdate, plan_update
 from gpuyard.cluster.plan import Plan
 from gpuyard.cluster.status import LAUNCH_SECONDS, POLL_SECONDS, Status, wait_for_nodes
+from gpuyard.cluster.workspace import Workspace
 from gpuyard.diagnostics import quoted, suggest
+from gpuyard.engine import Change
 from gpuyard.errors import CloudError, GpuyardError
-from gpuyard.provider.account import Node
-from gpuyard.remote.local import Local
-from gpuyard.remote.readiness import survey
-from gpuyard.tofu.runner import Change
+from gpuyard.provider.account import Groups, Node, Role
 
 
-class Replacement:
-    """Making one plans it. `update` plans the applied spec, with the machine of this id anew."""
-
-    def __init__(
-        self, hosts: Hosts, word: str, force: bool, update: Callable[[str], Update]
-    ) -> None:
-        self.hosts = hosts
-        self.node = self._find(word)
-        self.spared = {node.id for node in self._nodes() if node.id != self.node.id}
-        if not force:
-            self._refuse_if_busy()
-        self.pool = hosts.outputs.pools.get(self.node.pool or "")
-        self.update = None
-        if self.pool and self.pool.group:
-            changes = [Change(self.node.name, "replace")]
-            self.plan = Plan(hosts.store.name, "replace", hosts.site.identity(), changes)
-        else:
-            self.update = update(self.node.id)
-            self._refuse_other_losses(self.update.plan)
-            # OpenTofu lists every attribute of a machine that is replaced on request.
-            changes = [
-                replace(change, attributes=()) if change.address == self.update.remade else change
-                for change in self.update.plan.changes
-            ]
-            self.plan = replace(self.update.plan, changes=changes)
-        loss = f"destroy {self.node.name} with its disks, and start a new machine"
-        self.plan = replace(self.plan, losses={self.node.name: loss}, bill=None)
+@dataclass(frozen=True)
+class PlannedReplace(Planned[Status]):
+    plan: Plan
+    hosts: Hosts
+    node: Node
+    others: frozenset[str]
+    """The ids of the machines that stay."""
+    update: PlannedUpdate | None
+    """None for a member of a group."""
 
     def apply(self) -> Status:
-        hosts, began = self.hosts, time.time()
-        if hosts.site.sandbox:
-            fleet = hosts.fleet()
-            for host in (host for host in fleet.hosts if host.id == self.node.id):
-                Local(fleet).stop(host)
+        workspace, site, node = self.hosts.workspace, self.hosts.site, self.node
+        began = workspace.env.clock.now()
+        end_local_node(workspace, node.id)
         if self.update:
             return self.update.apply()
-        assert self.pool
-        hosts.site.account.replace(self.pool, self.node)
-        hosts.progress.note(f"Waiting for {self.node.name} to end")
-        while any(n.id == self.node.id and n.state == self.node.state for n in self._nodes()):
-            if time.time() - began > LAUNCH_SECONDS:
-                raise CloudError(f"{self.node.name} is still {self.node.state}")
-            time.sleep(POLL_SECONDS)
-        return wait_for_nodes(hosts.site, hosts.outputs, None, began, hosts.progress)
+        site.account.require(Groups).replace(self.hosts.outputs.pools[node.owner], node)
+        workspace.progress.note(f"Waiting for {node.name} to end")
+        for _ in workspace.env.clock.poll(POLL_SECONDS, LAUNCH_SECONDS):
+            nodes = site.account.nodes(site.record.id)
+            if not any(one.id == node.id and one.state == node.state for one in nodes):
+                return wait_for_nodes(workspace, site, self.hosts.outputs, None, began)
+        raise CloudError(f"{node.name} is still {node.state}")
 
-    def _nodes(self) -> list[Node]:
-        return self.hosts.site.account.nodes(self.hosts.site.record.id)
 
-    def _find(self, word: str) -> Node:
-        nodes = self._nodes()
-        for node in nodes:
-            if word in (node.name, node.id, node.private_ip, None if node.pool else "jumphost"):
-                return node
-        name = self.hosts.store.name
-        hint = suggest(word, [node.name for node in nodes]) if nodes else f"run `gpuyard up {name}`"
-        raise GpuyardError(f"{name} has no node {quoted(word)}", hint)
+def plan_replace(workspace: Workspace, word: str, force: bool) -> PlannedReplace:
+    """`word` is the machine's name, id or address, or its role."""
+    site = workspace.running_site()
+    timing.require_time(site.record, workspace.env.clock.now())
+    hosts = open_hosts(workspace, site)
+    nodes = site.account.nodes(site.record.id)
+    node = _find(workspace.name, nodes, word)
+    if not force and node.role == Role.NODE and node.running:
+        _refuse_if_busy(hosts, node)
 
-    def _refuse_if_busy(self) -> None:
-        running: list[str] = []
-        with suppress(GpuyardError):  # a node that cannot be asked is the usual one to replace
-            jobs = self.hosts.jobs()
-            asked = [host for host in jobs.fleet.hosts if host.id == self.node.id]
-            running = [job for found in survey(jobs.transport, asked) for job in found.jobs]
-        if running:
-            raise GpuyardError(
-                f"job {running[0]} is running on {self.node.name}", "cancel it, or add --force"
-            )
-
-    def _refuse_other_losses(self, plan: Plan) -> None:
-        cloud = self.hosts.site.cloud
-        lost = [
-            change.address
-            for change in plan.changes
-            if change.action in ("replace", "delete")
-            and change.type in (*cloud.machine_types, *cloud.data_types)
-            and self.update
-            and change.address != self.update.remade
+    pool, update = hosts.outputs.pools.get(node.owner), None
+    if pool and pool.group:
+        change = Change(node.name, "replace", part=f"pool {node.pool}")
+        plan = Plan(workspace.name, "replace", site.identity(), [change])
+    else:
+        workspace.store.require_own("replace a named machine")
+        update = plan_update(workspace, "replace", workspace.applied_spec(), site.record, node.id)
+        _refuse_other_losses(update)
+        # OpenTofu lists every attribute of a machine that is replaced on request.
+        changes = [
+            replace(change, attributes=()) if change.address == update.replaced else change
+            for change in update.plan.changes
         ]
-        if lost:
-            raise GpuyardError(
-                f"this would also destroy {', '.join(lost)}; nothing was changed",
-                f"see `gpuyard plan {plan.name}`",
-            )
+        plan = replace(update.plan, changes=changes, bill=None)
+    loss = f"destroy {node.name} with its disks, and start a new machine"
+    others = frozenset(one.id for one in nodes if one.id != node.id)
+    return PlannedReplace(replace(plan, losses={node.name: loss}), hosts, node, others, update)
+
+
+def _find(cluster: str, nodes: list[Node], word: str) -> Node:
+    for node in nodes:
+        by_role = node.role != Role.NODE and word == node.role
+        if by_role or word in (node.name, node.id, node.private_ip):
+            return node
+    hint = suggest(word, [node.name for node in nodes]) if nodes else f"run `gpuyard up {cluster}`"
+    raise GpuyardError(f"{cluster} has no node {quoted(word)}", hint)
+
+
+def _refuse_if_busy(hosts: Hosts, node: Node) -> None:
+    try:
+        running = hosts.scheduler(*hosts.connect()).jobs_on(node.id)
+    except GpuyardError as error:
+        # A node that cannot be asked is the usual one to replace, so this is no reason to stop.
+        note = f"Could not learn whether a job runs on {node.name}: {error.message}"
+        hosts.workspace.progress.note(note)
+        return
+    if running:
+        message = f"job {running[0]} is running on {node.name}"
+        raise GpuyardError(message, "cancel it, or add --force")
+
+
+def _refuse_other_losses(update: PlannedUpdate) -> None:
+    cloud = update.site.cloud
+    lost = [
+        change.address
+        for change in update.plan.changes
+        if change.destroys and change.address != update.replaced
+        if change.type in cloud.machine_types | cloud.data_types
+    ]
+    if lost:
+        raise GpuyardError(
+            f"this would also destroy {', '.join(lost)}; nothing was changed",
+            f"see `gpuyard plan {update.plan.name}`",
+        )

@@ -1,122 +1,69 @@
-"""One pass from a spec to the cloud: decide, plan, and then apply that very plan."""
+"""One pass from a spec to the cloud. `up`, `scale` and `replace` are all made of it."""
 
-import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuyard import compiler, keys
 from gpuyard.cluster import failures, timing
 from gpuyard.cluster.operations import protection
+from gpuyard.cluster.operations.base import Planned
 from gpuyard.cluster.plan import Plan, losses
-from gpuyard.cluster.progress import Progress
-from gpuyard.cluster.reconcile.recovery import Recovery
-from gpuyard.cluster.site import Site
+from gpuyard.cluster.reconcile import recovery
+from gpuyard.cluster.reconcile.recovery import Reconciled
 from gpuyard.cluster.status import Status, wait_for_nodes
+from gpuyard.cluster.workspace import Workspace
 from gpuyard.compiler import Compiled
 from gpuyard.diagnostics import Diagnostic, SpecError, has_errors
+from gpuyard.engine import Engine, EngineError
+from gpuyard.environment import Environment, Site
 from gpuyard.errors import GpuyardError
 from gpuyard.graph import Graph
+from gpuyard.planning.blueprint import Blueprint
 from gpuyard.planning.outputs import OUTPUT_NAME, Outputs
-from gpuyard.planning.record import Record
-from gpuyard.spec import Reading, SpecSource
-from gpuyard.state.store import Applied, Store
-from gpuyard.tofu import render
-from gpuyard.tofu.runner import TofuError
+from gpuyard.planning.record import DesiredState, Record
+from gpuyard.provider.cloud import Cloud
+from gpuyard.spec import Reading, Spec, SpecSource
+from gpuyard.state.store import Applied
 
 
-class Update:
-    """Making one plans it, and changes nothing. The store must be locked meanwhile."""
+@dataclass(frozen=True)
+class PlannedUpdate(Planned[Status]):
+    plan: Plan
+    workspace: Workspace
+    site: Site
+    compiled: Compiled
+    graph: Graph
+    engine: Engine
+    reconciled: Reconciled
+    private_key: str | None
+    """A new one, to be kept once the plan is agreed."""
+    replaced: str | None
+    """The address of the machine that is replaced on request."""
 
-    def __init__(
-        self,
-        command: str,
-        source: SpecSource,
-        record: Record,
-        store: Store,
-        sandbox: bool,
-        progress: Progress,
-        remake: str | None = None,
-    ) -> None:
-        self.store = store
-        self.progress = progress
-        self.private_key: str | None = None
-        draft = compiler.check(source, record, fetch=not sandbox).require()
-        self.site = Site(draft.blueprint.record, sandbox)
-        self.compiled = compiler.check(source, self._informed(draft), fetch=not sandbox).require()
-        self.site.record = self.compiled.blueprint.record
-        self.spec = self.compiled.blueprint.spec
-        warnings = self._preflight()
-        self.graph = self.compiled.graph()
-        self.remade = remake and _address_of(self.graph, store.outputs(), remake)
-        self.tofu = self.site.tofu(store.work)
-        self.recovery = Recovery(self.site, store, self.tofu, progress)
-        progress.note(f"Planning {self.spec.name}")
-        try:
-            settings = self.site.settings(self.graph.settings)
-            document = render.document(replace(self.graph, settings=settings))
-            remade = self._with_disks(self.remade) if self.remade else ()
-            changes = self.recovery.plan(self.graph, document, remade)
-        except TofuError as error:
-            raise failures.translated(
-                error, self.site.cloud, self.spec, "nothing was changed"
-            ) from error
-        protection.enforce(self.compiled.blueprint.record.protected, changes, self.site.cloud)
-        self.plan = Plan(
-            self.spec.name,
-            command,
-            self.compiled.blueprint.record.identity or "",
-            changes,
-            losses=losses(changes, self.site.cloud, self.compiled.blueprint.rolling)
-            | self.recovery.losses,
-            bill=self.compiled.bill,
-            warnings=[*warnings, *self.recovery.warnings],
-        )
-
-    def _informed(self, draft: Compiled) -> Record:
-        """The record, with what planning cannot find out by itself."""
-        blueprint, site = draft.blueprint, self.site
-        record, access = blueprint.record, blueprint.spec.access
-        protected = protection.in_force(record, blueprint.spec)
-        record = replace(record, identity=site.identity(), protected=protected, remains=None)
-        if not access.ssh_key and not record.public_key:
-            self.private_key, public_key = keys.generate()
-            record = replace(record, public_key=public_key)
-        admits_caller = access.ssh_from is None and access.via != "direct"
-        record = timing.informed(record, blueprint, site.account)
-        pins = {i.name: i.pinned or site.account.pin_image(i.name) for i in blueprint.images}
-        return replace(
-            record,
-            caller=site.caller() if admits_caller else None,
-            images={name: pin for name, pin in pins.items() if pin},
-        )
-
-    def _with_disks(self, machine: str) -> list[str]:
-        parts = self.graph.resources[machine].dependencies
-        disks = self.site.cloud.disk_types
-        return [machine, *(part for part in parts if self.graph.resources[part].type in disks)]
-
-    def _preflight(self) -> list[Diagnostic]:
-        found = [*self.compiled.warnings, *self.site.account.preflight(self.compiled.blueprint)]
-        found += timing.findings(self.compiled)
-        found = Reading(self.spec.document).with_findings(found)
-        if has_errors(found):
-            raise SpecError(found)
-        return found
+    @property
+    def spec(self) -> Spec:
+        return self.compiled.blueprint.spec
 
     def apply(self) -> Status:
-        began = time.time()
-        timing.require_time(self.compiled.blueprint.record)  # consent may have taken long
+        """Raises `LaunchFailed` if a pool does not get its nodes."""
+        workspace, store = self.workspace, self.workspace.store
+        began = workspace.env.clock.now()
+        timing.require_time(self.site.record, began)  # consent may have taken long
         self._remember()
-        with self.store.changing(self.plan.command), self.recovery.tidying():
-            outputs = self.store.outputs()
-            if self.tofu.pending or not outputs:
+        strays = recovery.removing(workspace, self.site, self.reconciled.strays)
+        with store.changing(self.plan.command), strays:
+            outputs = store.outputs()
+            # After a recovery, the outputs that were last saved may be older than the state.
+            if self.engine.pending or self.reconciled.recovered or not outputs:
                 outputs = self._apply()
-                self.store.save_outputs(outputs)
-        return wait_for_nodes(self.site, outputs, self.spec, began, self.progress)
+                store.save_outputs(outputs)
+            self.engine.state()  # for the backup that this makes
+        return wait_for_nodes(workspace, self.site, outputs, self.spec, began)
 
     def _remember(self) -> None:
         """Before the first change, so that whatever gets created can be found again."""
-        blueprint, earlier = self.compiled.blueprint, self.store.applied()
+        blueprint, store = self.compiled.blueprint, self.workspace.store
+        earlier = store.applied()
         if self.private_key:
             keys.keep(blueprint.id, self.private_key)
         spec = self.spec.to_json()
@@ -124,14 +71,16 @@ class Update:
             spec["access"]["ssh_key"] = list(blueprint.public_keys)
         identities = [str(path) for path in keys.private_halves(self.spec)]
         identities = identities or (earlier.identity_files if earlier else [])
-        record = replace(blueprint.record, provider_version=self.tofu.provider_version())
+        record = replace(blueprint.record, provider_version=self.engine.provider_version())
         hourly = self.compiled.bill.hourly if self.compiled.bill.complete else {}
-        self.store.save(record, Applied(spec, self.graph.settings, identities, hourly))
+        store.save(record, Applied(spec, self.graph.settings, identities, hourly))
 
     def _apply(self) -> Outputs:
+        progress = self.workspace.progress
         try:
-            values = self.tofu.apply(self.progress.step)
-        except TofuError as error:
+            with progress.applying(self.reconciled.changes):
+                values = self.engine.apply(progress.step)
+        except EngineError as error:
             advice = (
                 f"what was created is billed: run `gpuyard {self.plan.command}` again to go on, "
                 f"or `gpuyard down {self.spec.name}`"
@@ -139,6 +88,100 @@ class Update:
             explained = failures.with_causes(error, self.site.account)
             raise failures.translated(explained, self.site.cloud, self.spec, advice) from error
         return Outputs.from_json(values.get(OUTPUT_NAME), "OpenTofu's output")
+
+
+def plan_up(
+    workspace: Workspace, source: SpecSource | None, *, renew: bool = False, upgrade: bool = False
+) -> PlannedUpdate:
+    """With no `source`, the spec is the one that was last applied."""
+    store = workspace.store
+    store.require_own("change it")
+    source = workspace.applied_spec() if source is None else source
+    if not (record := store.record()):
+        store.require_first()
+        record = compiler.new_record()
+    if renew:
+        record = timing.renewed(record)
+    if upgrade:
+        record = record.upgraded()
+    return plan_update(workspace, "up", source, record)
+
+
+def plan_update(
+    workspace: Workspace,
+    command: str,
+    source: SpecSource,
+    record: Record,
+    replace_machine: str | None = None,
+) -> PlannedUpdate:
+    """`replace_machine` is the id of a static machine to make anew."""
+    env = workspace.env
+    draft = compiler.check(source, record, fetch=env.online).require().blueprint
+    site = env.site(draft.record)
+    record, private_key = _informed(env, site, draft), None
+    if not draft.spec.access.ssh_key and not record.public_key:
+        private_key, public_key = keys.generate()
+        record = replace(record, public_key=public_key)
+
+    compiled = compiler.check(source, record, fetch=env.online).require()
+    blueprint, cloud = compiled.blueprint, site.cloud
+    site = replace(site, record=blueprint.record)
+    warnings = _preflight(site, compiled)
+    graph, engine = compiled.graph(), workspace.engine(site)
+    replaced = replace_machine and _address_of(graph, workspace.store.outputs(), replace_machine)
+
+    workspace.progress.note(f"Planning {blueprint.spec.name}")
+    try:
+        forced = _with_disks(graph, cloud, replaced) if replaced else []
+        reconciled = recovery.plan(workspace, site, engine, graph, forced)
+    except EngineError as error:
+        raise failures.translated(error, cloud, blueprint.spec, "nothing was changed") from error
+    changes = [*reconciled.changes, *map(recovery.deletion(cloud), reconciled.strays)]
+    protection.enforce(blueprint.record.protected, changes, cloud)
+    plan = Plan(
+        blueprint.spec.name,
+        command,
+        blueprint.record.identity or "",
+        changes,
+        losses=losses(changes, cloud, blueprint.rolling) | dict(reconciled.losses),
+        bill=compiled.bill,
+        warnings=[*warnings, *reconciled.warnings],
+    )
+    return PlannedUpdate(
+        plan, workspace, site, compiled, graph, engine, reconciled, private_key, replaced
+    )
+
+
+def _informed(env: Environment, site: Site, draft: Blueprint) -> Record:
+    """The record, with what planning cannot find out by itself."""
+    record = replace(
+        draft.record,
+        identity=site.identity(),
+        protected=protection.in_force(draft.record, draft.spec),
+        remains=None,
+        desired_state=DesiredState.RUNNING,
+    )
+    record = timing.informed(record, draft, site.account, env.clock.now())
+    pins = {one.name: one.pinned or site.account.pin_image(one.name) for one in draft.images}
+    return replace(
+        record,
+        caller=env.caller_address(record.caller) if draft.access.admits_caller else None,
+        images={name: pin for name, pin in pins.items() if pin},
+    )
+
+
+def _preflight(site: Site, compiled: Compiled) -> list[Diagnostic]:
+    found = [*compiled.warnings, *site.account.preflight(compiled.blueprint)]
+    found += timing.findings(compiled)
+    found = Reading(compiled.blueprint.spec.document).with_findings(found)
+    if has_errors(found):
+        raise SpecError(found)
+    return found
+
+
+def _with_disks(graph: Graph, cloud: Cloud, machine: str) -> list[str]:
+    parts = graph.resources[machine].dependencies
+    return [machine, *(part for part in parts if graph.resources[part].type in cloud.disk_types)]
 
 
 def _address_of(graph: Graph, known: Outputs | None, machine: str) -> str:

@@ -1,56 +1,68 @@
 """Deletes what the cloud lists, through the account and with no state, until it lists nothing."""
 
+import math
 import re
-import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
+from gpuyard.cluster.plan import part_of_resource
 from gpuyard.cluster.progress import Progress
-from gpuyard.cluster.site import Site
+from gpuyard.engine import Step
+from gpuyard.environment import Environment, Site
 from gpuyard.errors import CloudError
 from gpuyard.provider.inventory import CloudResource
-from gpuyard.tofu.runner import Step
 
-# A cloud lets go of what a deleted thing used some minutes after it stops listing that thing.
-PATIENCE_SECONDS = 300
-SANDBOX_PATIENCE_SECONDS = 3
 BUSY_SECONDS = 45 * 60
+IMPATIENT_SECONDS = 3
+FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 10
+
 _DENIED = re.compile(r"AccessDenied|Unauthorized|not authorized|Forbidden|[Pp]ermission")
 
 
+@dataclass
 class Sweep:
-    """`look` lists what is to go, in the order in which it can. Nothing else is touched."""
-
-    def __init__(self, site: Site, progress: Progress, look: Callable[[], Sequence[CloudResource]]):
-        self.site = site
-        self.progress = progress
-        self.look = look
-        self.refusals: dict[str, str] = {}
-        self._under_way: dict[str, float] = {}
+    env: Environment
+    site: Site
+    progress: Progress
+    look: Callable[[], Sequence[CloudResource]]
+    """Lists what is to go, in the order in which it can. Nothing else is touched."""
+    refusals: dict[str, str] = field(default_factory=dict)
+    _under_way: dict[str, tuple[CloudResource, float]] = field(default_factory=dict)
 
     def run(self, patient: bool = True) -> Sequence[CloudResource]:
         """Gives what would not go."""
-        slow = patient and not self.site.sandbox
-        patience = PATIENCE_SECONDS if slow else SANDBOX_PATIENCE_SECONDS
-        began = moved = time.monotonic()
-        fewest, pause = float("inf"), 0.25
-        while found := self._listed():
-            now, busy = time.monotonic(), any(one.health == "busy" for one in found)
-            if len(found) < fewest:
-                fewest, moved, pause = len(found), now, 0.25
-            elif busy and now - began < BUSY_SECONDS:
-                moved = now
-            elif now - moved > patience or self._denied(found):
-                break
-            self._remove(found)
-            time.sleep(pause)
-            pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
-        self._end(list(self._under_way), "failed")
+        patience = self.env.release_delay if patient else IMPATIENT_SECONDS
+        with self.progress.applying(()):
+            found = self._listed()
+            while found:
+                before, found = len(found), self._until_fewer(found, patience)
+                if len(found) >= before:
+                    break
+            self._end(list(self._under_way), "failed")
         return found
 
     def failure(self, headline: str, stuck: Sequence[CloudResource], hint: str) -> CloudError:
         lines = (self.refusals.get(str(one), str(one)) for one in stuck)
         return CloudError("\n  ".join([f"{headline}:", *lines]), hint)
+
+    def _until_fewer(
+        self, found: Sequence[CloudResource], patience: float
+    ) -> Sequence[CloudResource]:
+        """Keep deleting until the cloud lists fewer, or there is no reason left to expect that."""
+        count, last_busy = len(found), 0.0
+        rounds = self.env.clock.poll(FIRST_PAUSE_SECONDS, math.inf, LONGEST_PAUSE_SECONDS)
+        next(rounds)  # `found` is the first round's listing
+        self._remove(found)
+        for waited in rounds:
+            if len(found := self._listed()) < count:
+                break
+            if any(one.health == "busy" for one in found) and waited < BUSY_SECONDS:
+                last_busy = waited
+            elif waited - last_busy > patience or self._denied(found):
+                break
+            self._remove(found)
+        return found
 
     def _listed(self) -> Sequence[CloudResource]:
         found = self.look()
@@ -68,9 +80,8 @@ class Sweep:
         machines = any(one.type in self.site.cloud.machine_types for one in found)
         for resource in found:
             name = str(resource)
-            if (machines and not resource.type) or (
-                resource.health == "busy" and name in self._under_way
-            ):
+            being_deleted = resource.health == "busy" and name in self._under_way
+            if being_deleted or (machines and not resource.type):
                 continue
             try:
                 self.site.account.remove(resource)
@@ -80,10 +91,14 @@ class Sweep:
                 continue
             self.refusals.pop(name, None)
             if name not in self._under_way:
-                self._under_way[name] = time.monotonic()
-                self.progress.step(Step(name, "delete", "started"))
+                self._under_way[name] = resource, self.env.clock.monotonic()
+                self._tell(resource, "started", 0)
 
     def _end(self, names: Sequence[str], stage: str) -> None:
         for name in names:
-            seconds = int(time.monotonic() - self._under_way.pop(name))
-            self.progress.step(Step(name, "delete", stage, seconds))
+            resource, began = self._under_way.pop(name)
+            self._tell(resource, stage, int(self.env.clock.monotonic() - began))
+
+    def _tell(self, resource: CloudResource, stage: str, seconds: int) -> None:
+        part = part_of_resource(resource, self.site.cloud)
+        self.progress.step(Step(str(resource), "delete", stage, seconds, part))

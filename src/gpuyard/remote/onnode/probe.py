@@ -62,7 +62,7 @@ def kernel_log() -> str | None:
 def rdma_ports() -> dict[str, str]:
     ports = {}
     for state in Path("/sys/class/infiniband").glob("*/ports/*/state"):
-        with suppress(OSError):
+        with suppress(OSError):  # a port that cannot be read is left out
             ports[f"{state.parents[2].name}/{state.parent.name}"] = state.read_text().strip()
     return ports
 

@@ -81,7 +81,7 @@ def _signal_all(number: int) -> None:
     for member in family:
         family += [pid for pid, parent in parents.items() if parent == member]
     for pid in family[1:]:
-        with suppress(OSError):
+        with suppress(OSError):  # it has ended already
             try:
                 os.kill(pid, number)
             except PermissionError:  # started with sudo
@@ -94,7 +94,7 @@ def _parents() -> dict[int, int]:
         return {int(row.split()[0]): int(row.split()[1]) for row in table}
     parents = {}
     for folder in Path("/proc").iterdir():
-        with suppress(OSError, ValueError, IndexError):
+        with suppress(OSError, ValueError, IndexError):  # no process, or it has ended
             pid = int(folder.name)
             parents[pid] = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
     return parents

@@ -26,7 +26,7 @@ def main(request: dict[str, Any]) -> dict[str, int]:
     claim = _claim(job, request["force"])
     # NCCL and the leader both need a socket for each peer.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with suppress(ValueError, OSError):
+    with suppress(ValueError, OSError):  # the present limit does for small jobs
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     (folder / "bin" if "bin/ssh" in request["files"] else folder).mkdir(parents=True)
     for name, text in request["files"].items():
@@ -78,6 +78,7 @@ def _master_port(address: bytes) -> int:
     """A free port below the range from which outgoing connections take theirs."""
     for offset in range(3000):
         port = 29500 + (os.getpid() + offset) % 3000
+        # A port that is taken raises, and the next is tried.
         with suppress(OSError), socket.create_server((address, port)):
             return port
     raise OSError("no port is free for the job")

@@ -155,7 +155,7 @@ class Worker:
                 self._say(self.pipes[pipe].stream, line)
             if not data:
                 del self.pipes[pipe]
-                with suppress(OSError):
+                with suppress(OSError):  # it is closed already
                     os.close(pipe)
         return ready
 

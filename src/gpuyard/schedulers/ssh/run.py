@@ -1,18 +1,18 @@
 """Choosing nodes for a job, starting it, and starting it again."""
 
 import secrets
-import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 
+from gpuyard import log
 from gpuyard.errors import GpuyardError
 from gpuyard.remote import sync
 from gpuyard.remote.fleet import Fleet, Host, each, some
-from gpuyard.remote.jobs import Job, Jobs, Output
-from gpuyard.remote.launch import Task, requests
+from gpuyard.remote.jobs import Job, JobState, Output, Task
 from gpuyard.remote.readiness import Condition, survey
 from gpuyard.remote.transport import call
+from gpuyard.schedulers.ssh.jobs import Jobs
+from gpuyard.schedulers.ssh.launch import requests
 
 RESTART_PATIENCE = 1800
 
@@ -29,7 +29,7 @@ def run(
         started(job)
         used.update(job.instances)
         job = jobs.logs(job, output, follow=True)
-        if job.state != "failed" or attempt == task.restarts:
+        if job.state != JobState.FAILED or attempt == task.restarts:
             return job
         attempt += 1
         jobs.tell(f"{job}\nrestart {attempt} of {task.restarts}")
@@ -87,19 +87,17 @@ def _pool(fleet: Fleet, name: str | None) -> Sequence[Host]:
 
 def _choose_again(jobs: Jobs, task: Task) -> list[Condition]:
     """A group takes minutes to replace a node, so wait for enough of them."""
-    deadline = time.monotonic() + RESTART_PATIENCE
     said = None
-    while True:
+    for _ in jobs.clock.poll(5, RESTART_PATIENCE):
         try:
             jobs.refresh()
             return choose(jobs, task)
         except GpuyardError as error:
-            if time.monotonic() > deadline:
-                raise
-            if error.message != said:
-                said = error.message
-                jobs.tell(f"waiting to restart: {said}")
-        time.sleep(5)
+            if not said or error.message != said.message:
+                jobs.tell(f"waiting to restart: {error.message}")
+            said = error
+    assert said
+    raise said
 
 
 def start(
@@ -117,8 +115,10 @@ def start(
         jobs.tell(f"copying {task.workdir} to ~/{sync.WORKDIR} on {len(hosts)} node(s)")
         sync.push(jobs.transport, hosts, task.workdir, resumed=used)
     names, instances = [host.name for host in hosts], [host.id for host in hosts]
-    job = Job(name, list(task.command), hosts[0].pool, names, instances, time.time())
-    asks = requests(jobs.fleet, task, asdict(job), ranked)
+    job = Job(
+        name, list(task.command), hosts[0].pool, names, instances, jobs.clock.now().timestamp()
+    )
+    asks = requests(jobs.fleet, task, job.to_json(), ranked)
     common = {"attempt": attempt, "retries": retries, "root": jobs.transport.root}
 
     def launch(host: Host, ports: object = None) -> object:
@@ -131,9 +131,9 @@ def start(
         each(hosts[1:], lambda host: launch(host, ports))
     except BaseException:
         # No command starts until every node has joined, so a partial launch has run nothing.
-        with suppress(GpuyardError):
+        with log.ignoring(GpuyardError, why="a job that is not joined ends by itself"):
             call(jobs.transport, hosts[0], "records", {"do": "cancel", "job": name})
-        jobs.remember(replace(job, state="failed", code=1, error="it could not be started"))
+        jobs.remember(replace(job, state=JobState.FAILED, code=1, error="it could not be started"))
         raise
     return job
 

@@ -4,48 +4,16 @@ import re
 import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from gpuyard.errors import GpuyardError
 from gpuyard.remote.fleet import Fleet, Host
+from gpuyard.remote.jobs import Task
 from gpuyard.remote.openssh import known_hosts
 from gpuyard.remote.readiness import Condition
 from gpuyard.remote.sync import WORKDIR
 from gpuyard.remote.transport import program
 
 RENDEZVOUS = ("NNODES", "NODE_RANK", "NPROC_PER_NODE", "MASTER_ADDR", "MASTER_PORT")
-
-
-@dataclass(frozen=True)
-class Task:
-    """What the user asks to run."""
-
-    command: Sequence[str]
-    pool: str | None = None
-    nodes: int | None = None
-    workdir: Path | None = None
-    setup: str | None = None
-    env: Mapping[str, str] = field(default_factory=dict)
-    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
-    restarts: int = 0
-    force: bool = False
-    head_only: bool = False
-    """Run on the first node alone, which may log in to the others: for mpirun and deepspeed."""
-    files: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Small texts to put in $GPUYARD_JOB_DIR."""
-
-    def __post_init__(self) -> None:
-        if not self.command or not self.command[0].strip():
-            raise GpuyardError("there is no command to run", "put it after --")
-        if (self.nodes is not None and self.nodes < 1) or self.restarts < 0:
-            raise GpuyardError("a job needs at least 1 node, and 0 or more restarts")
-        for name in (*self.env, *self.secrets):
-            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-                raise GpuyardError(f"{name!r} cannot be the name of an environment variable")
-        if self.workdir and not self.workdir.expanduser().is_dir():
-            raise GpuyardError(f"the workdir {self.workdir} is not a folder")
 
 
 def requests(

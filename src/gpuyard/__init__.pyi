@@ -1,0 +1,176 @@
+"""For type checkers: the names that `__init__.py` imports on first use."""
+
+from gpuyard.catalog import Machine, Price
+from gpuyard.cluster.attach import attach, detach
+from gpuyard.cluster.endpoints import Endpoint
+from gpuyard.cluster.export import Export, export
+from gpuyard.cluster.failures import LaunchFailed
+from gpuyard.cluster.lifecycle import Cluster
+from gpuyard.cluster.listing import clusters
+from gpuyard.cluster.plan import Plan
+from gpuyard.cluster.progress import Progress
+from gpuyard.cluster.status import ClusterState, Status
+from gpuyard.compiler import Compiled, Report, check, cost
+from gpuyard.diagnostics import Diagnostic, Position, SpecError
+from gpuyard.discovery.offers import Offer, gpus
+from gpuyard.discovery.picture import draw
+from gpuyard.discovery.refresh import Refresh, refresh_catalog
+from gpuyard.discovery.schema import schema
+from gpuyard.discovery.starter import Starter, init
+from gpuyard.engine import Change, Step
+from gpuyard.errors import CloudError, Declined, GpuyardError
+from gpuyard.fitting import Estimate, fit
+from gpuyard.fitting import Offer as FitOffer
+from gpuyard.node.server import Server as ModelServer
+from gpuyard.planning.bill import Bill
+from gpuyard.planning.bill import Item as BillItem
+from gpuyard.planning.blueprint import (
+    Blueprint,
+    Counts,
+    Image,
+    JumphostPlan,
+    PoolPlan,
+    ServePlan,
+    StoragePlan,
+)
+from gpuyard.planning.blueprint import Context as PlanningContext
+from gpuyard.planning.outputs import (
+    EndpointOutputs,
+    HostOutputs,
+    MountOutputs,
+    Outputs,
+    PoolOutputs,
+)
+from gpuyard.planning.record import DesiredState, Record
+from gpuyard.provider.account import Node, NodeState, Role
+from gpuyard.provider.inventory import CloudResource, Leftovers
+from gpuyard.provider.inventory import CloudResource as Remnant
+from gpuyard.remote.doctor import Report as DoctorReport
+from gpuyard.remote.doctor import Result as DoctorResult
+from gpuyard.remote.jobs import Job, JobState
+from gpuyard.remote.jobs import Line as LogLine
+from gpuyard.remote.transport import HostKeyChanged, Unreachable
+from gpuyard.sandbox import Emulator
+from gpuyard.sandbox.conditions import Conditions
+from gpuyard.sandbox.process import Sandbox
+from gpuyard.sizing.serving import Load as ModelLoad
+from gpuyard.sizing.shape import GatedModel, ModelError, NoSuchModel
+from gpuyard.sizing.shape import Shape as ModelShape
+from gpuyard.sizing.training import Training
+from gpuyard.spec import load
+from gpuyard.spec.document import Document as SpecDocument
+from gpuyard.spec.models import (
+    Access,
+    Budget,
+    Capacity,
+    Disk,
+    Jumphost,
+    Network,
+    Nodes,
+    Pool,
+    ScaleOn,
+    Serve,
+    Spec,
+    Storage,
+)
+from gpuyard.spec.values import Gpus
+from gpuyard.state.locks import Locked
+from gpuyard.tofu.runner import TofuError
+
+__version__: str
+__all__ = [
+    "Access",
+    "Bill",
+    "BillItem",
+    "Blueprint",
+    "Budget",
+    "Capacity",
+    "Change",
+    "CloudError",
+    "CloudResource",
+    "Cluster",
+    "ClusterState",
+    "Compiled",
+    "Conditions",
+    "Counts",
+    "Declined",
+    "DesiredState",
+    "Diagnostic",
+    "Disk",
+    "DoctorReport",
+    "DoctorResult",
+    "Emulator",
+    "Endpoint",
+    "EndpointOutputs",
+    "Estimate",
+    "Export",
+    "FitOffer",
+    "GatedModel",
+    "Gpus",
+    "GpuyardError",
+    "HostKeyChanged",
+    "HostOutputs",
+    "Image",
+    "Job",
+    "JobState",
+    "Jumphost",
+    "JumphostPlan",
+    "LaunchFailed",
+    "Leftovers",
+    "Locked",
+    "LogLine",
+    "Machine",
+    "ModelError",
+    "ModelLoad",
+    "ModelServer",
+    "ModelShape",
+    "MountOutputs",
+    "Network",
+    "NoSuchModel",
+    "Node",
+    "NodeState",
+    "Nodes",
+    "Offer",
+    "Outputs",
+    "Plan",
+    "PlanningContext",
+    "Pool",
+    "PoolOutputs",
+    "PoolPlan",
+    "Position",
+    "Price",
+    "Progress",
+    "Record",
+    "Refresh",
+    "Remnant",
+    "Report",
+    "Role",
+    "Sandbox",
+    "ScaleOn",
+    "Serve",
+    "ServePlan",
+    "Spec",
+    "SpecDocument",
+    "SpecError",
+    "Starter",
+    "Status",
+    "Step",
+    "Storage",
+    "StoragePlan",
+    "TofuError",
+    "Training",
+    "Unreachable",
+    "attach",
+    "check",
+    "clusters",
+    "cost",
+    "detach",
+    "draw",
+    "export",
+    "fit",
+    "gpus",
+    "init",
+    "load",
+    "refresh_catalog",
+    "schema",
+]

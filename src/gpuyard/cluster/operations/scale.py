@@ -1,0 +1,74 @@
+"""`scale`: moves autoscaled pools within their bounds, and overrides the count of fixed ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from gpuyard.cluster import timing
+from gpuyard.cluster.failures import LaunchFailed
+from gpuyard.cluster.operations import partial
+from gpuyard.cluster.operations.base import Planned
+from gpuyard.cluster.operations.update import PlannedUpdate, plan_update
+from gpuyard.cluster.plan import Plan
+from gpuyard.cluster.status import Status, wait_for_nodes
+from gpuyard.cluster.workspace import Workspace
+from gpuyard.diagnostics import listed, quoted
+from gpuyard.environment import Site
+from gpuyard.errors import GpuyardError
+from gpuyard.planning.outputs import Outputs
+from gpuyard.provider.account import Groups
+from gpuyard.spec import Spec
+from gpuyard.spec.models import MAX_NODES
+
+
+@dataclass(frozen=True)
+class PlannedScale(Planned[Status]):
+    plan: Plan
+    workspace: Workspace
+    site: Site
+    outputs: Outputs
+    spec: Spec
+    update: PlannedUpdate | None
+    """For the fixed pools, whose count is in the graph."""
+
+    def apply(self) -> Status:
+        began = self.workspace.env.clock.now()
+        for pool, (_, count) in self.plan.resizes.items():
+            self.site.account.require(Groups).resize(self.outputs.pools[pool], count)
+        if not self.update:
+            return wait_for_nodes(self.workspace, self.site, self.outputs, self.spec, began)
+        baseline = partial.baseline(self.update)
+        try:
+            return self.update.apply()
+        except LaunchFailed as failure:
+            partial.give_up(self.update, baseline, failure)
+
+
+def plan_scale(workspace: Workspace, counts: Mapping[str, int]) -> PlannedScale:
+    site, outputs, spec = workspace.running_site(), workspace.outputs(), workspace.applied_spec()
+    _check_counts(spec, counts)
+    fixed = {pool: count for pool, count in counts.items() if spec.pools[pool].nodes.fixed}
+    autoscaled = {pool: count for pool, count in counts.items() if pool not in fixed}
+    timing.require_time(site.record, workspace.env.clock.now(), resized=autoscaled)
+    plan, update = Plan(workspace.name, "scale", site.identity()), None
+    if fixed:
+        workspace.store.require_own("resize a fixed pool")
+        overrides = {p: {"nodes": n, "spec": spec.pools[p].nodes.max} for p, n in fixed.items()}
+        record = replace(site.record, overrides=site.record.overrides | overrides)
+        update = plan_update(workspace, "scale", spec, record)
+        plan = update.plan
+    sizes = {pool: site.account.desired(outputs.pools[pool]) for pool in autoscaled}
+    resizes = {pool: (sizes[pool], n) for pool, n in autoscaled.items() if sizes[pool] != n}
+    return PlannedScale(replace(plan, resizes=resizes), workspace, site, outputs, spec, update)
+
+
+def _check_counts(spec: Spec, counts: Mapping[str, int]) -> None:
+    for name, count in counts.items():
+        if name not in spec.pools:
+            raise GpuyardError(
+                f"{spec.name} has no pool {quoted(name)}", f"it has {listed(spec.pools)}"
+            )
+        nodes = spec.pools[name].nodes
+        low, high = (0, MAX_NODES) if nodes.fixed else (nodes.min, nodes.max)
+        if not low <= count <= high:
+            hint = None if nodes.fixed else "to move those bounds, edit nodes and run `gpuyard up`"
+            raise GpuyardError(f"{name} takes {low} to {high:,} nodes, not {count}", hint)

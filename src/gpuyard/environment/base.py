@@ -1,0 +1,82 @@
+"""The seam between operations and the world."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuyard import clouds
+from gpuyard.clock import SYSTEM_CLOCK, Clock
+from gpuyard.engine import Engine
+from gpuyard.errors import GpuyardError
+from gpuyard.planning.record import Record
+from gpuyard.provider.account import Account, Buckets, Target
+from gpuyard.provider.bucket import Bucket
+from gpuyard.provider.cloud import Cloud
+from gpuyard.remote.fleet import Fleet
+from gpuyard.remote.transport import Transport
+
+
+@dataclass(frozen=True)
+class Site:
+    """A cluster's record, with the cloud and the account that it is in."""
+
+    record: Record
+    cloud: Cloud
+    target: Target
+    account: Account
+
+    def identity(self) -> str:
+        """Seen from another account a cluster looks gone, so acting there is refused."""
+        now, was = self.account.identity(), self.record.identity
+        if was and was != now:
+            raise GpuyardError(
+                f"{self.record.name} is in {self.cloud.title} account {was}, "
+                f"and these credentials are for {now}",
+                "switch to credentials for the first",
+            )
+        return now
+
+
+class Environment(ABC):
+    """An account, an engine, a transport and a clock. Making one does no work."""
+
+    clock: Clock = SYSTEM_CLOCK
+    online: bool
+    """Whether a call may leave this machine, as one to the model hub does."""
+    nodes_boot: bool
+    """If not, local processes take the place of nodes, whose addresses lead nowhere."""
+    listing_delay: float
+    """Seconds until the cloud lists what was just requested."""
+    release_delay: float
+    """Seconds until the cloud lets go of what a deleted resource used."""
+
+    @property
+    @abstractmethod
+    def home(self) -> Path:
+        """The folder of its store, which keeps its clusters apart from any other's."""
+
+    @abstractmethod
+    def engine(self, site: Site, folder: Path, note: Callable[[str], None]) -> Engine: ...
+
+    @abstractmethod
+    def transport(self, fleet: Fleet) -> Transport: ...
+
+    @abstractmethod
+    def caller_address(self, known: str | None) -> str:
+        """This machine's address as the internet sees it. `known` is the last answer."""
+
+    def target(self, record: Record) -> Target:
+        return Target(record.region, record.account)
+
+    def account(self, cloud: Cloud, target: Target) -> Account:
+        return cloud.account(target)
+
+    def site(self, record: Record) -> Site:
+        cloud, target = clouds.get(record.cloud), self.target(record)
+        return Site(record, cloud, target, self.account(cloud, target))
+
+    def bucket(self, site: Site, name: str) -> Bucket:
+        return site.account.require(Buckets).bucket(name)

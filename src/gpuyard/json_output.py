@@ -1,0 +1,386 @@
+"""What each command prints with `--json`.
+
+These are a contract with users' scripts: a key may be added, but never renamed or dropped. So each
+is filled in key by key, and never made from the fields of an internal class.
+"""
+
+from typing import NotRequired, TypedDict, final
+
+
+class DiagnosticJson(TypedDict):
+    severity: str
+    code: str
+    message: str
+    hint: str | None
+    path: str
+    line: int | None
+
+
+class FailureJson(TypedDict):
+    ok: bool
+    error: NotRequired[str]
+    diagnostics: NotRequired[list[DiagnosticJson]]
+
+
+class ServeJson(TypedDict):
+    model: str
+    context: int | None
+    expose: str
+    tensor_parallel: int
+    copies: int
+    room_tokens: int | None
+    startup_seconds: int
+
+
+class CountsJson(TypedDict):
+    min: int
+    start: int
+    max: int
+
+
+class CheckedPoolJson(TypedDict):
+    machine: str
+    gpu: str | None
+    gpus_per_node: int
+    nodes: CountsJson
+    group: str
+    scale_on: dict[str, int] | None
+    fabric: str | None
+    zones: list[str]
+    capacity: str
+    disk_gib: int | None
+    image: str
+    serve: ServeJson | None
+
+
+class CheckJson(TypedDict):
+    ok: bool
+    diagnostics: list[DiagnosticJson]
+    pools: dict[str, CheckedPoolJson]
+
+
+class BillItemJson(TypedDict):
+    name: str
+    kind: str
+    quantity: int
+    hourly: float | None
+    basis: str
+    unit_hourly: float | None
+    min_quantity: int
+    max_quantity: int
+
+
+class BillJson(TypedDict):
+    currency: str
+    hourly: dict[str, float]
+    complete: bool
+    items: list[BillItemJson]
+
+
+class ChangeJson(TypedDict):
+    address: str
+    action: str
+    attributes: list[str]
+    tainted: bool
+    part: str
+
+
+class PlanJson(TypedDict):
+    name: str
+    account: str
+    empty: bool
+    changes: list[ChangeJson]
+    needs_replace: list[str]
+    cost: BillJson | None
+    diagnostics: list[DiagnosticJson]
+
+
+class MachineJson(TypedDict):
+    id: str
+    name: str
+    pool: str | None
+    state: str
+    machine: str
+    zone: str | None
+    private_ip: str | None
+    public_ip: str | None
+    revision: str | None
+    role: str
+
+
+class NodeJson(MachineJson):
+    outdated: bool
+
+
+class PoolJson(TypedDict):
+    machine: str
+    gpu: str | None
+    gpus_per_node: int
+    fabric: str | None
+    fabric_devices: int
+    zones: list[str]
+    min: int
+    max: int
+    group: str | None
+    link: str | None
+    balancer: str | None
+    revision: str | None
+    desired: int
+    running: int
+    starts: str | None
+    boot_version: int | None
+    newer_boot: bool
+
+
+class ServedJson(TypedDict):
+    model: str
+    url: str | None
+    address: str | None
+    scheme: str
+    port: int
+    public: bool
+    domain: str | None
+    api_key: str | None
+
+
+class MountJson(TypedDict):
+    type: str
+    path: str
+    source: str
+
+
+class StatusJson(TypedDict):
+    name: str
+    state: str
+    id: str
+    cloud: str
+    region: str
+    deadline: str | None
+    nodes: list[NodeJson]
+    jumphost: MachineJson | None
+    pools: dict[str, PoolJson]
+    endpoints: dict[str, ServedJson]
+    mounts: dict[str, MountJson]
+
+
+class ListedPoolJson(TypedDict):
+    machine: str
+    min: int
+    max: int
+
+
+@final
+class ClusterJson(TypedDict):
+    name: str
+    state: str
+    id: str
+    cloud: str
+    region: str
+    pools: dict[str, ListedPoolJson]
+    hourly: dict[str, float] | None
+
+
+@final
+class UnreadableJson(TypedDict):
+    name: str
+    state: str
+    error: str
+
+
+class ResourceJson(TypedDict):
+    kind: str
+    id: str
+    hourly: float | None
+
+
+class DownJson(TypedDict):
+    name: str
+    state: str
+    unverified: list[str]
+    kept: list[ResourceJson]
+    hourly: float | None
+
+
+class OrphanJson(TypedDict):
+    id: str
+    name: str | None
+    hourly: float
+    complete: bool
+    resources: list[ResourceJson]
+
+
+class JobJson(TypedDict):
+    id: str
+    command: list[str]
+    pool: str
+    nodes: list[str]
+    instances: list[str]
+    started: float
+    state: str
+    code: int | None
+    node: str | None
+    step: str | None
+    error: str | None
+    ended: float | None
+
+
+class FindingJson(TypedDict):
+    pool: str
+    check: str
+    status: str
+    text: str
+    nodes: list[str]
+
+
+class DoctorJson(TypedDict):
+    ok: bool
+    complete: bool
+    results: list[FindingJson]
+
+
+class EndpointJson(TypedDict):
+    pool: str
+    url: str
+    urls: list[str]
+    model: str
+    address: str | None
+    public: bool
+    api_key: str | None
+    curl: str
+
+
+class OfferJson(TypedDict):
+    cloud: str
+    machine: str
+    gpu: str | None
+    gpus: int
+    arch: str
+    vcpus: int
+    memory_mib: int
+    fabric: str | None
+    fabric_devices: int
+    gpu_memory_gb: int | None
+    capacity: list[str]
+    region: str | None
+    zones: list[str]
+    regions: list[str]
+    hourly: float | None
+    hourly_per_gpu: float | None
+    basis: str
+    price_date: str | None
+    borrowed: bool
+    ends: str | None
+
+
+class RefreshJson(TypedDict):
+    cloud: str
+    source: str
+    fetched: str
+    path: str
+    on_demand: int
+    spot: int
+    regions: int
+
+
+class FitMachineJson(TypedDict):
+    cloud: str
+    region: str
+    machine: str
+    gpu: str | None
+    gpus_per_node: int
+    nodes: int
+    tensor_parallel: NotRequired[int]
+    copies: NotRequired[int]
+    room_tokens: NotRequired[int]
+    hourly: float | None
+    basis: str
+
+
+class TrainingJson(TypedDict):
+    trained_parameters: int
+    sharded_bytes: int
+    activation_bytes_per_gpu: int
+    machines: list[FitMachineJson]
+
+
+class FitJson(TypedDict):
+    """It has `training` with `--train`, and else the three keys before that."""
+
+    model: str
+    architecture: str
+    parameters: int
+    dtype: str
+    quantization: str | None
+    gated: bool
+    context: int
+    max_context: int
+    concurrency: int
+    weights_bytes: int
+    overhead_bytes_per_gpu: int
+    assumptions: list[str]
+    kv_bytes_per_token: NotRequired[int]
+    kv_cache_bytes: NotRequired[int]
+    machines: NotRequired[list[FitMachineJson]]
+    training: NotRequired[dict[str, TrainingJson]]
+
+
+class ListJson(TypedDict):
+    clusters: list[ClusterJson | UnreadableJson]
+
+
+class LeftoversJson(TypedDict):
+    account: str
+    clusters: list[OrphanJson]
+    unverified: list[str]
+
+
+class JobsJson(TypedDict):
+    jobs: list[JobJson]
+
+
+class SyncJson(TypedDict):
+    paths: list[str]
+
+
+class UnlockJson(TypedDict):
+    name: str
+    was_held_by: str | None
+
+
+class GpusJson(TypedDict):
+    currency: str
+    market: str
+    machines: list[OfferJson]
+
+
+class CatalogJson(TypedDict):
+    ok: bool
+    clouds: list[RefreshJson]
+
+
+class ToolchainJson(TypedDict):
+    tofu: str
+    env: dict[str, str]
+
+
+Document = (
+    BillJson
+    | CatalogJson
+    | CheckJson
+    | DoctorJson
+    | DownJson
+    | EndpointJson
+    | FailureJson
+    | FitJson
+    | GpusJson
+    | JobJson
+    | JobsJson
+    | LeftoversJson
+    | ListJson
+    | PlanJson
+    | StatusJson
+    | SyncJson
+    | ToolchainJson
+    | UnlockJson
+)
+"""All that a command may print."""

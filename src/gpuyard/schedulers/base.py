@@ -1,0 +1,41 @@
+"""What `run`, `jobs`, `logs` and `cancel` need of a scheduler."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from gpuyard.remote.jobs import Job, Output, Task
+from gpuyard.remote.readiness import Condition
+
+
+class Scheduler(ABC):
+    @abstractmethod
+    def submit(self, task: Task) -> Job:
+        """Start a job, and leave it to run."""
+
+    @abstractmethod
+    def run(self, task: Task, output: Output, started: Callable[[Job], None]) -> Job:
+        """Run a job to its end. `started` is told of each attempt."""
+
+    @abstractmethod
+    def run_on(self, task: Task, nodes: Sequence[Condition], output: Output) -> Job:
+        """Run a job to its end on these very nodes, as a check of them does."""
+
+    @abstractmethod
+    def jobs(self) -> list[Job]:
+        """Everyone's, oldest first."""
+
+    @abstractmethod
+    def find(self, id: str | None) -> Job:
+        """The job whose id starts so, or with None the newest."""
+
+    @abstractmethod
+    def logs(self, job: Job, output: Output, follow: bool) -> Job:
+        """Give the job's output, and return its state."""
+
+    @abstractmethod
+    def cancel(self, job: Job) -> Job:
+        """Stop a job, and return once its processes are gone."""
+
+    @abstractmethod
+    def jobs_on(self, node_id: str) -> Sequence[str]:
+        """The ids of the jobs that run on a node. It raises if that cannot be learned."""

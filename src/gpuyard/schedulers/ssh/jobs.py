@@ -1,0 +1,193 @@
+"""Finding, following and cancelling jobs. The nodes hold the truth; this machine, a copy."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gpuyard import log
+from gpuyard.clock import SYSTEM_CLOCK, Clock
+from gpuyard.errors import GpuyardError
+from gpuyard.files import private_folder, write_json
+from gpuyard.remote.fleet import Fleet, Host, attempt_each, some
+from gpuyard.remote.jobs import Job, JobState, Line, Output
+from gpuyard.remote.transport import HostKeyChanged, Transport, Unreachable, call, stream
+
+PATIENCE = 600
+RETRY_SECONDS = 3
+
+
+@dataclass
+class Cursor:
+    """How far a log has been read, so that a new connection can go on from there."""
+
+    lines: Counter[str] = field(default_factory=Counter)
+    """By node."""
+    heard: bool = False
+    """Whether the first node has said anything on the last connection."""
+
+
+@dataclass
+class Jobs:
+    fleet: Fleet
+    transport: Transport
+    current: Callable[[], Sequence[Host]] | None = None
+    """Asks the cloud which nodes exist now."""
+    protect: Callable[[Sequence[Host], Sequence[Host]], None] = lambda busy, freed: None
+    """Protects the first hosts from scale-in, and no longer the second."""
+    tell: Callable[[str], None] = field(default=lambda news: None)
+    clock: Clock = SYSTEM_CLOCK
+
+    def refresh(self) -> None:
+        if self.current:
+            self.fleet = replace(self.fleet, hosts=tuple(self.current()))
+
+    def remembered(self) -> list[Job]:
+        paths = (self.fleet.folder / "jobs").glob("*.json")
+        return sorted((Job.read(json.loads(p.read_text())) for p in paths), key=lambda j: j.started)
+
+    def remember(self, job: Job) -> Job:
+        """Record what is known of a job, and free its nodes for scale-in once it is over."""
+        path = private_folder(self.fleet.folder / "jobs") / f"{job.id}.json"
+        if job.over and path.exists() and json.loads(path.read_text())["code"] is None:
+            others = [j for j in self.remembered() if not j.over and j.id != job.id]
+            busy = dict.fromkeys(host for other in others for host in self.hosts(other))
+            try:
+                self.protect(list(busy), [host for host in self.hosts(job) if host not in busy])
+            except GpuyardError as error:
+                self.tell(f"job {job.id}'s nodes are still protected from scale-in: {error}")
+                return job  # left open, so that the next look tries again
+        write_json(path, job.to_json())
+        return job
+
+    def hosts(self, job: Job) -> list[Host]:
+        """Those of the job's nodes that still exist, by rank."""
+        existing = {host.id: host for host in self.fleet.hosts}
+        return [existing[instance] for instance in job.instances if instance in existing]
+
+    def all(self) -> list[Job]:
+        """Every job, oldest first, those that colleagues started too."""
+        known = {job.id: job for job in self.remembered()}
+        answers = self._ask(self.fleet.hosts, {"do": "list"})
+        reports: dict[str, list[Job]] = {name: [] for name in known}
+        for document in (document for answer in answers for document in answer):
+            reports.setdefault(document["id"], []).append(Job.read(document))
+        found = [self._settle(known.get(name) or seen[0], seen) for name, seen in reports.items()]
+        return sorted(found, key=lambda job: job.started)
+
+    def catch_up(self) -> None:
+        """Learn the end of jobs that nobody watched, which lifts their nodes' protection."""
+        for job in self.remembered():
+            if not job.over:
+                answers = self._ask(self.hosts(job)[:1], {"do": "show", "job": job.id})
+                self._settle(job, [Job.read(answer) for answer in answers])
+
+    def find(self, name: str | None = None) -> Job:
+        """The newest job whose id starts with `name`, so that restarts are found too."""
+        for look in (self.remembered, self.all) if name else (self.all,):
+            jobs = [job for job in look() if job.id.startswith(name or "")]
+            if name and len({job.id.partition("-")[0] for job in jobs}) > 1:
+                raise GpuyardError(f"{name} could be any of {some(job.id for job in jobs)}")
+            if jobs:
+                return next((job for job in jobs if job.id == name and "-" in name), jobs[-1])
+        raise GpuyardError(
+            f"{self.fleet.name} has no job {name or 'yet'}", f"see gpuyard jobs {self.fleet.name}"
+        )
+
+    def cancel(self, job: Job) -> Job:
+        """Stop a job, and return once its processes are gone."""
+        if job.over:
+            return job
+        hosts = self.hosts(job)
+        heads = [host for host in hosts if host.id == job.instances[0]]
+        answers = self._ask(heads, {"do": "cancel", "job": job.id})
+        if answers == [None]:  # its client died before the first node heard of it
+            return self.remember(replace(job, state=JobState.CANCELLED, code=130))
+        answers = answers or self._ask(hosts, {"do": "abandon", "job": job.id})
+        job = self._settle(job, [Job.read(answer) for answer in answers])
+        if not job.over:
+            raise GpuyardError(f"job {job.id} may still be running: its nodes did not confirm")
+        return job
+
+    def logs(self, job: Job, output: Output, follow: bool = False) -> Job:
+        """Give the job's output; with `follow`, until it ends, across dropped connections."""
+        cursor, last_heard, complained = Cursor(), self.clock.monotonic(), False
+        for attempt, _ in enumerate(self.clock.poll(RETRY_SECONDS)):
+            if attempt:
+                with log.ignoring(GpuyardError, why="this machine may be offline for a while"):
+                    self.refresh()
+            cursor.heard = False
+            head = [host for host in self.hosts(job) if host.id == job.instances[0]]
+            try:
+                if head:
+                    return self._settle(job, [self._read(head[0], job, cursor, output, follow)])
+            except Unreachable as error:
+                if cursor.heard or not complained:
+                    self.tell(error.message)
+                complained = True
+            answers = self._ask(self.hosts(job)[len(head) :], {"do": "show", "job": job.id})
+            job = self._settle(job, [Job.read(answer) for answer in answers])
+            if job.over or not follow:
+                self._salvage(job, cursor, output)
+                return job
+            if cursor.heard or answers:
+                last_heard = self.clock.monotonic()
+            if self.clock.monotonic() - last_heard > PATIENCE:
+                break
+        again = f"gpuyard logs {self.fleet.name} {job.id} -f"
+        raise GpuyardError(f"lost contact with job {job.id}, which may still run", again)
+
+    def _read(self, host: Host, job: Job, cursor: Cursor, output: Output, follow: bool) -> Job:
+        """Read the log that the first node gathers."""
+        skip = cursor.lines.total()
+        request = {"do": "read", "job": job.id, "log": "all.log", "skip": skip, "follow": follow}
+        for message in stream(self.transport, host, "records", request):
+            cursor.heard = True
+            if "text" in message:
+                cursor.lines[message["node"]] += 1
+                output(Line(**message))
+            elif "answer" in message:
+                return Job.read(message["answer"])
+            elif "refused" in message:
+                raise GpuyardError(f"{host.name} has no log of job {job.id}: {message['refused']}")
+        raise Unreachable(f"{host.name} hung up")
+
+    def _salvage(self, job: Job, cursor: Cursor, output: Output) -> None:
+        """Without the first node, each of the others still has its own lines."""
+        self.tell(f"{job.nodes[0]} is out of reach, and with it its part of the log")
+        missing = []
+        for name, instance in zip(job.nodes[1:], job.instances[1:], strict=True):
+            request = {"do": "read", "job": job.id, "log": "node.log", "follow": False}
+            request["skip"] = cursor.lines[name]
+            try:
+                for said in stream(self.transport, self.fleet.host(instance), "records", request):
+                    if "text" in said:
+                        output(Line(**said))
+            except GpuyardError as error:
+                log.debug(f"no log from {name}: {error.message}")
+                missing.append(name)
+        if missing:
+            self.tell(f"the lines of {some(missing)} are missing too")
+
+    def _ask(self, hosts: Sequence[Host], request: dict[str, Any]) -> list[Any]:
+        """The answers of those that give one."""
+        answers = attempt_each(hosts, lambda host: call(self.transport, host, "records", request))
+        for host, answer in answers.items():
+            if isinstance(answer, HostKeyChanged):
+                self.tell(str(answer))
+            elif isinstance(answer, GpuyardError):
+                log.debug(f"no answer from {host.name}, so its jobs are unknown: {answer.message}")
+        return [answer for answer in answers.values() if not isinstance(answer, GpuyardError)]
+
+    def _settle(self, job: Job, reports: Sequence[Job]) -> Job:
+        if job.over and not reports:
+            return job
+        if reports:
+            # A job runs while any node says so. A result that was recorded beats a guess.
+            return self.remember(min(reports, key=lambda r: (r.over, r.ended is None)))
+        if self.hosts(job):
+            return replace(job, state=JobState.UNKNOWN)
+        return self.remember(
+            replace(job, state=JobState.FAILED, code=1, error="its nodes are gone")
+        )

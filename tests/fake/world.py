@@ -1,0 +1,194 @@
+"""A cloud in memory. Tests ask it what exists, as they would ask an emulator."""
+
+import itertools
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
+
+from gpuyard.clock import Clock
+from gpuyard.provider.account import Node, NodeState, Role
+from gpuyard.provider.errors import explain
+
+# Each cloud is told of a shortage in words that it knows.
+SHORTAGES = (
+    "InsufficientInstanceCapacity",
+    "ZONE_RESOURCE_POOL_EXHAUSTED",
+    "No valid host was found",
+)
+
+
+class Killed(BaseException):
+    """In place of SIGKILL: no `except Exception` can tidy up after it."""
+
+
+class FakeClock(Clock):
+    def __init__(self):
+        self.start, self.elapsed = datetime(2026, 12, 25, 12, tzinfo=UTC), 0.0
+
+    def now(self):
+        return self.start + timedelta(seconds=self.elapsed)
+
+    def monotonic(self):
+        return self.elapsed
+
+    def sleep(self, seconds):
+        self.elapsed += seconds
+
+
+@dataclass(frozen=True)
+class Design:
+    """What a static machine, or each member of a group, is made from."""
+
+    pool: str | None
+    machine: str
+    zones: tuple[str | None, ...]
+    revision: str | None = None
+
+
+@dataclass
+class Resource:
+    id: str
+    type: str
+    label: str
+    cluster_id: str
+    cluster: str
+    attributes: dict
+    needs: tuple[str, ...]
+    version: int = 1
+    design: Design | None = None
+    size: int | None = None
+    """Of a group."""
+    failure: str | None = None
+    """Why the group is short."""
+    busy_until: float = 0
+
+
+@dataclass
+class Machine:
+    id: str
+    name: str
+    resource: Resource
+    """Its own, or its group's."""
+    design: Design
+    zone: str | None
+    ready_at: float
+    stopped: bool = False
+    protected: bool = False
+
+
+@dataclass
+class World:
+    clock: FakeClock = field(default_factory=FakeClock)
+    resources: dict[str, Resource] = field(default_factory=dict)
+    states: dict[str, dict] = field(default_factory=dict)
+    """The engine's, by cluster id: a `StateEntry` for each address."""
+    objects: dict = field(default_factory=dict)
+    """Of all buckets."""
+    identity: str = "account-1"
+    capacity: dict[str, int] = field(default_factory=dict)
+    """How many machines can run, by a pattern of `ZONE/MACHINE`."""
+    unlistable: set[str] = field(default_factory=set)
+    undeletable: set[str] = field(default_factory=set)
+    """Resource types, as in `unlistable`."""
+    launch_seconds: float = 30
+    kill_after: int | None = None
+    """The command dies once the cloud has made so many more changes, before it can record that."""
+    _machines: dict[str, Machine] = field(default_factory=dict)
+    _numbers: itertools.count = field(default_factory=lambda: itertools.count(1))
+
+    def new_id(self):
+        return f"r-{next(self._numbers)}"
+
+    def of_type(self, types):
+        return [one for one in self.resources.values() if one.type in types]
+
+    def machines(self, pool=...):
+        """All of them, or a pool's. The jump host's pool is None."""
+        return [one for one in self._machines.values() if pool in (..., one.design.pool)]
+
+    def ids(self, pool=...):
+        return {one.id for one in self.machines(pool)}
+
+    def node(self, machine):
+        state = NodeState.RUNNING if self.clock.elapsed >= machine.ready_at else NodeState.PENDING
+        design, number = machine.design, int(machine.id.partition("-")[2])
+        return Node(
+            machine.id,
+            machine.name,
+            design.pool,
+            NodeState.STOPPED if machine.stopped else state,
+            design.machine,
+            machine.zone,
+            private_ip=address(machine.id),
+            public_ip=None if design.pool else f"192.0.2.{number % 250}",
+            revision=design.revision,
+            role=Role.of(design.pool),
+        )
+
+    def put(self, resource, cloud, name=None):
+        """Create or update. Gives the cloud's reason if a static machine finds no room."""
+        if resource.design and resource.size is None and resource.id not in self.resources:
+            if not self._has_room(resource.design, zone := resource.design.zones[0]):
+                return shortage(cloud)
+            # The provider returns only once a static machine runs.
+            self._machines[resource.id] = Machine(
+                resource.id, name, resource, resource.design, zone, 0
+            )
+        self.resources[resource.id] = resource
+        for machine in self.machines():
+            if machine.resource.id == resource.id:
+                machine.resource = resource
+        self.scale_groups(cloud)
+        self._changed()
+        return None
+
+    def delete(self, id):
+        self.resources.pop(id, None)
+        self._machines = {k: v for k, v in self._machines.items() if id not in (k, v.resource.id)}
+        self._changed()
+
+    def scale_groups(self, cloud):
+        for group in [one for one in self.resources.values() if one.size is not None]:
+            members = [one for one in self.machines() if one.resource.id == group.id]
+            surplus = [one for one in reversed(members) if not one.protected]
+            for machine in surplus[: max(0, len(members) - group.size)]:
+                del self._machines[machine.id]
+            launched = [self._launch(group) for _ in range(group.size - len(members))]
+            group.failure = None if all(launched) else shortage(cloud)
+
+    def _launch(self, group):
+        design = group.design
+        for zone in design.zones:
+            if self._has_room(design, zone):
+                id, ready_at = self.new_id(), self.clock.elapsed + self.launch_seconds
+                self._machines[id] = Machine(
+                    id, f"{design.pool}-{id}", group, design, zone, ready_at
+                )
+                return True
+        return False
+
+    def _has_room(self, design, zone):
+        used = sum(
+            (one.zone, one.design.machine) == (zone, design.machine) for one in self.machines()
+        )
+        limits = self.capacity.items()
+        return all(
+            used < most for key, most in limits if fnmatchcase(f"{zone}/{design.machine}", key)
+        )
+
+    def _changed(self):
+        if self.kill_after is not None:
+            self.kill_after -= 1
+            if not self.kill_after:
+                self.kill_after = None
+                raise Killed
+
+
+def address(id):
+    high, low = divmod(int(id.partition("-")[2]), 250)
+    return f"10.0.{high}.{low + 1}"
+
+
+def shortage(cloud):
+    known = ((text, explain(cloud.known_errors, text)) for text in SHORTAGES)
+    return next((text for text, error in known if error and error.shortage), SHORTAGES[0])

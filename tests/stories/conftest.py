@@ -1,0 +1,57 @@
+"""Stories on the in-memory fake. Each runs on every cloud that has what it needs."""
+
+import pytest
+
+from gpuyard import clouds
+from tests.support import KEY
+
+PLACES = {
+    "aws": {"region": "us-east-1"},
+    "gcp": {"region": "us-central1"},
+    "openstack": {"region": "RegionOne", "zone": ["az1", "az2"], "network": {"external": "public"}},
+}
+MACHINES = {
+    "aws": {"machine": "g4dn.xlarge"},
+    "gcp": {"machine": "g2-standard-4"},
+    "openstack": {"machine": "g1.a100", "image": "ubuntu"},
+}
+
+
+class Lab:
+    """Writes specs for one cloud."""
+
+    def __init__(self, name):
+        self.name, self.cloud = name, clouds.get(name)
+        self.machine = MACHINES[name]["machine"]
+
+    def spec(self, storage=None, **pools):
+        access = {"ssh_from": "203.0.113.0/24", "ssh_key": KEY}
+        if self.name == "openstack":
+            access["jumphost"] = {"machine": "small"}
+        pools = {name: MACHINES[self.name] | pool for name, pool in pools.items()}
+        spec = {
+            "name": "lab",
+            "cloud": self.name,
+            **PLACES[self.name],
+            "access": access,
+            "pools": pools,
+        }
+        return (
+            spec
+            if storage is None
+            else spec | {"storage": {"data": {"type": "nfs", "size": 1024} | storage}}
+        )
+
+    def usual(self, **storage):
+        return self.spec(storage, herd={"nodes": 2}, pets={"nodes": 1, "group": "static"})
+
+
+@pytest.fixture(params=PLACES)
+def lab(request, world):
+    return Lab(request.param)
+
+
+@pytest.fixture(params=["aws", "gcp"])
+def grouped(request, world):
+    """A cloud with managed groups and buckets."""
+    return Lab(request.param)

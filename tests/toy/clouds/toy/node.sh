@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+# A toy node needs no step of its own.
