@@ -108,6 +108,7 @@ def test_ultracluster(tmp_path, home, monkeypatch):
     assert not list(home.glob("keys/*"))
 
 
+@pytest.mark.long
 def test_autoscaling_and_a_second_life_under_one_name(tmp_path):
     path, empty, groups = example("aws-autoscaling", tmp_path), everything(), client("autoscaling")
 

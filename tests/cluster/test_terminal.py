@@ -115,7 +115,7 @@ def test_a_pipe_gets_whole_lines_and_a_line_for_each_resource(world):
     result = gpuyard("up", ULTRA, "--yes")
     assert "  created aws_vpc.main (0 s)" in result.stderr.splitlines()
     assert "aws_vpc.main" not in result.stdout
-    assert max(map(len, result.stdout.splitlines())) > COLUMNS
+    assert max(map(len, gpuyard("gpus").stdout.splitlines())) > COLUMNS
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,9 @@ def test_training_example(project, tmp_path):
 
 def test_single_vm_example(project, tmp_path):
     path = copied("gcp-single-vm.yaml", tmp_path)
-    gpuyard("up", path, "--yes")
+    told = gpuyard("up", path, "--yes", "--debug").stderr
+    assert all(f"tofu: {run} ended with 0" in told for run in ("init", "plan", "apply"))
+    assert "PRIVATE KEY" not in told
     [first] = project.all("instances")
     assert first["guestAccelerators"][0]["acceleratorType"].endswith("/nvidia-tesla-v100")
     [host] = Cluster("workbench").outputs().pools["dev"].nodes
