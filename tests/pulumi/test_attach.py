@@ -43,7 +43,7 @@ def test_an_applied_export_is_used_but_never_owned(project):
     Path("cluster.json").write_text(json.dumps(SPEC))
     gpuyard("export", "cluster.json", "--out", "infra")
     sandbox, provider, folder = process.ensure("gcp"), clouds.get("gcp").provider, project / "infra"
-    quick = {"provider": {"google": sandbox.stand_in.settings(sandbox.url)}}
+    quick = {"provider": {"google": sandbox.emulator.settings(sandbox.url)}}
     (folder / "quick_override.tf.json").write_text(json.dumps(quick))
 
     def plain(*arguments):

@@ -1,4 +1,4 @@
-"""The two inference examples, through OpenTofu and the stand-in clouds."""
+"""The two inference examples, through OpenTofu and the emulators."""
 
 import base64
 import json

@@ -34,10 +34,10 @@ def env(cloud: str) -> None:
       eval "$(gpuyard sandbox env)" && aws ec2 describe-instances
     """
     running = process.ensure(clouds.get(cloud.lower()).name)
-    variables = {**running.stand_in.variables(running.url), "GPUYARD_SANDBOX": "1"}
+    variables = {**running.emulator.variables(running.url), "GPUYARD_SANDBOX": "1"}
     variables[process.SERVERS_VARIABLE] = str(process.servers())
     for name in sorted(os.environ):
-        if name.startswith(running.stand_in.overriding) and name not in variables:
+        if name.startswith(running.emulator.overriding) and name not in variables:
             click.echo(f"unset {shlex.quote(name)}")
     for name, value in variables.items():
         click.echo(f"export {name}={shlex.quote(value)}")

@@ -39,7 +39,7 @@ class SandboxEnvironment(Environment):
                 message = "the sandbox makes no outside call, so it cannot use the registry"
                 raise GpuyardError(message, "unset GPUYARD_PROVIDERS")
             running = process.ensure(site.cloud.name)
-            return Setup(tools, running.sealed_env(), running.stand_in.settings(running.url))
+            return Setup(tools, running.sealed_env(), running.emulator.settings(running.url))
 
         return OpenTofu(folder, setup, note)
 

@@ -36,13 +36,18 @@ def servers() -> Path:
 @dataclass(frozen=True)
 class Sandbox:
     stand_in: Emulator
+    """Deprecated: `emulator` is the same."""
     url: str
+
+    @property
+    def emulator(self) -> Emulator:
+        return self.stand_in
 
     def sealed_env(self) -> dict[str, str]:
         """An environment with none of the user's credentials, and no way past loopback."""
         return {
             **_bare_env(),
-            **self.stand_in.variables(self.url),
+            **self.emulator.variables(self.url),
             **dict.fromkeys(_PROXIES, self.url),
         }
 

@@ -1,4 +1,4 @@
-"""Real cloud-init runs our user data. `aws`, `nvidia-smi` and the good NFS server are stand-ins."""
+"""Real cloud-init runs our user data. `aws`, `nvidia-smi` and the good NFS server are mocks."""
 
 import json
 import os
