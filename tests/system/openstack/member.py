@@ -13,7 +13,6 @@ from gpuyard import files
 from gpuyard.clouds.openstack.live.account import OpenStackAccount
 from gpuyard.provider.account import Target
 from tests.system.openstack import plane
-from tests.system.openstack.plane.seed import shares_ready
 
 SOURCE = Path(gpuyard.__file__).parents[1]
 EXAMPLE = Path(__file__).parents[3] / "examples" / "openstack-training.yaml"
@@ -94,10 +93,6 @@ class Member:
             "security group": (g for g in network.security_groups(**ours) if g.name != "default"),
         }
         return {kind: items for kind, listing in found.items() if (items := list(listing))}
-
-    def wait_for_shares(self):
-        """Before a test makes one. The control plane's own start does not wait for Manila."""
-        self.cloud.namespace.wait_until("Manila", lambda: shares_ready(self.cloud.admin))
 
     def write_spec(self, pool=None, **keys):
         """The example, with `pool` and `keys` laid over it. None removes a key."""

@@ -150,7 +150,6 @@ def more_gpus_than_exist(member):
 
 
 def shares_and_scaling_down(member):
-    member.wait_for_shares()
     member.use_variables()
     storage = {
         "outside": {"type": "nfs", "size": 10},
@@ -210,7 +209,6 @@ def the_users_own_network(member):
         "public": {"id": "lab", "subnets": "v4", "external": public.id, "security_groups": "lab"},
         "direct": {"id": network.id, "security_groups": group.id},
     }
-    member.wait_for_shares()
     for way, keys in ways.items():
         spec = member.write_spec(
             {"nodes": 1, "image": image, "disk": {"type": "ephemeral"}},

@@ -57,7 +57,6 @@ def test_a_kill_leaves_no_duplicates_and_no_leaks(member, seed, then):
     member.use_clouds_yaml()
     add_neighbour(member)
     theirs = flat(owned(member))
-    member.wait_for_shares()
     spec = member.write_spec(POOL, storage={"data": SHARE | {"protect": then == "up"}})
     work = member.folder / "store" / "clusters" / "llm" / "tofu"
     status, _, event = interrupt(

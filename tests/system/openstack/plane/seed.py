@@ -75,13 +75,9 @@ def stock(admin):
 
 
 def backends_ready(admin):
-    """Whether Nova's and Cinder's schedulers have heard from their back ends."""
+    """Whether each scheduler has heard from its back ends."""
     providers = [provider.name for provider in admin.placement.resource_providers()]
     volumes = admin.block_storage.get("/scheduler-stats/get_pools").json()["pools"]
-    return "gpu1_vgpu" in providers and volumes
-
-
-def shares_ready(admin):
-    """Apart, since Manila now and then never gets there, and few tests need it."""
     shares = admin.shared_file_system.get("/scheduler-stats/pools").json()["pools"]
-    return {pool["backend"] for pool in shares} == set(SHARE_TYPES)
+    backends = {pool["backend"] for pool in shares}
+    return "gpu1_vgpu" in providers and volumes and backends == set(SHARE_TYPES)
