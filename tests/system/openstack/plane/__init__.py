@@ -1,12 +1,13 @@
 """OpenStack's real control plane, with no hypervisor, disks or wires behind it."""
 
 from contextlib import closing, contextmanager
+from functools import partial
 from uuid import uuid4
 
 import openstack
 
 from . import seed, services
-from .namespace import Namespace
+from .namespace import PATIENCE, Namespace
 
 
 def login(name):
@@ -23,7 +24,11 @@ def login(name):
 
 def connect(name):
     return openstack.connect(
-        auth=login(name), region_name="RegionOne", load_yaml_config=False, load_envvars=False
+        auth=login(name),
+        region_name="RegionOne",
+        api_timeout=PATIENCE,
+        load_yaml_config=False,
+        load_envvars=False,
     )
 
 
@@ -48,13 +53,14 @@ class ControlPlane:
 @contextmanager
 def running(folder):
     with closing(Namespace(folder, services.environment(folder))) as namespace:
-        with namespace.entered():
+        with namespace.entered(), namespace.watched():
             daemons = services.Services(namespace)
             daemons.start_identity()
             seed.fill_catalog(connect("admin"))
             daemons.start_the_rest()
             plane = ControlPlane(namespace)
             seed.stock(plane.admin)
-            namespace.wait_until("the back ends", lambda: seed.backends_ready(plane.admin))
+            for name, ready in seed.BACK_ENDS.items():
+                namespace.wait_until(name, "known to its scheduler", partial(ready, plane.admin))
             daemons.discover_hosts()
         yield plane

@@ -4,11 +4,14 @@ import ctypes
 import os
 import socket
 import subprocess
+import threading
 import time
 from contextlib import contextmanager
 
 CLONE_NEWNET = 0x40000000
 PATIENCE = 600
+# oslo.service logs this and forks another worker, without end. One such failure may pass.
+FAILED_WORKER, WORKER_TRIES = "Error starting thread.", 5
 
 
 class Namespace:
@@ -44,29 +47,66 @@ class Namespace:
             os.close(inside)
             os.close(outside)
 
+    @contextmanager
+    def watched(self):
+        """If a daemon fails, end them all, so that no call keeps waiting, and raise its error."""
+        done, failures = threading.Event(), []
+
+        def watch():
+            last_look = False
+            while not last_look:
+                last_look = done.wait(0.5)
+                if failure := self._failure():
+                    failures.append(failure)
+                    os.write(self.holder.stdin.fileno(), b"\n")
+                    return
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+            if failures:
+                raise RuntimeError(failures[0]) from None
+
     def start(self, name, command, **env):
         self.daemons[name] = self._spawn(name, command, env)
 
     def run(self, name, command):
-        if self._spawn(name, command, {}).wait(PATIENCE):
-            raise RuntimeError(f"{name} failed:\n{self._log_tail(name)}")
+        try:
+            status = self._spawn(name, command, {}).wait(PATIENCE)
+        except subprocess.TimeoutExpired:
+            raise TimeoutError(self._report(name, f"did not finish in {PATIENCE} s")) from None
+        if status:
+            raise RuntimeError(self._report(name, f"failed with status {status}"))
 
-    def wait_until(self, what, condition):
+    def wait_until(self, name, state, condition):
+        """Wait for the daemon `name` to be in `state`."""
         deadline = time.monotonic() + PATIENCE
         while not condition():
-            for name, daemon in self.daemons.items():
-                if daemon.poll() is not None:
-                    raise RuntimeError(f"{name} ended:\n{self._log_tail(name)}")
+            if failure := self._failure():
+                raise RuntimeError(failure)
             if time.monotonic() > deadline:
-                raise TimeoutError(f"waited in vain for {what}; the logs are in {self.folder}")
+                raise TimeoutError(self._report(name, f"was not {state} after {PATIENCE} s"))
             time.sleep(0.3)
 
-    def wait_for_port(self, port):
+    def wait_for_port(self, name, port):
         def listening():
             with self.entered(), socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
-        self.wait_until(f"port {port}", listening)
+        self.wait_until(name, f"listening on port {port}", listening)
+
+    def _failure(self):
+        for name, daemon in self.daemons.copy().items():
+            # A daemon is taken off the list before it is stopped on purpose.
+            if daemon.poll() is not None and self.daemons.get(name) is daemon:
+                return self._report(name, f"ended with status {daemon.returncode}")
+            if self._log(name).count(FAILED_WORKER) >= WORKER_TRIES:
+                return self._report(name, "cannot start its workers")
+        return None
 
     def _spawn(self, name, command, env):
         spaces = f"/proc/{self.holder.pid}/ns"
@@ -80,8 +120,12 @@ class Namespace:
                 stderr=log,
             )
 
-    def _log_tail(self, name):
-        return (self.folder / f"{name}.log").read_text(errors="replace")[-4000:]
+    def _report(self, name, problem):
+        tail = self._log(name)[-4000:]
+        return f"{name} {problem}. The end of {self.folder}/{name}.log:\n{tail}"
+
+    def _log(self, name):
+        return (self.folder / f"{name}.log").read_text(errors="replace")
 
 
 def _join(namespace):

@@ -74,10 +74,27 @@ def stock(admin):
         admin.shared_file_system.post("/types", json={"share_type": share_type}, raise_exc=True)
 
 
-def backends_ready(admin):
-    """Whether each scheduler has heard from its back ends."""
-    providers = [provider.name for provider in admin.placement.resource_providers()]
-    volumes = admin.block_storage.get("/scheduler-stats/get_pools").json()["pools"]
-    shares = admin.shared_file_system.get("/scheduler-stats/pools").json()["pools"]
-    backends = {pool["backend"] for pool in shares}
-    return "gpu1_vgpu" in providers and volumes and backends == set(SHARE_TYPES)
+def gpus_ready(admin):
+    return "gpu1_vgpu" in [provider.name for provider in admin.placement.resource_providers()]
+
+
+def volumes_ready(admin):
+    return bool(_pools(admin.block_storage, "/scheduler-stats/get_pools"))
+
+
+def shares_ready(admin):
+    pools = _pools(admin.shared_file_system, "/scheduler-stats/pools")
+    return {pool["backend"] for pool in pools} == set(SHARE_TYPES)
+
+
+def _pools(service, path):
+    # A question that comes before the scheduler listens is lost, and the API answers with an error.
+    answer = service.get(path)
+    return answer.json()["pools"] if answer.ok else []
+
+
+BACK_ENDS = {
+    "nova-compute": gpus_ready,
+    "cinder-volume": volumes_ready,
+    "manila-share": shares_ready,
+}

@@ -21,9 +21,9 @@ PORTS = {
     "placement": 8778,
     "glance": 9292,
     "neutron": 9696,
-    "nova": 8774,
-    "cinder": 8776,
-    "manila": 8786,
+    "nova-api": 8774,
+    "cinder-api": 8776,
+    "manila-api": 8786,
 }
 
 
@@ -54,7 +54,7 @@ class Services:
         self.namespace.start(
             "keystone", ["keystone-wsgi-public", "--host=127.0.0.1", "--port=5000"]
         )
-        self.namespace.wait_for_port(5000)
+        self.namespace.wait_for_port("keystone", 5000)
 
     def start_the_rest(self):
         """The catalog must be filled by now: the services find each other in it."""
@@ -62,8 +62,8 @@ class Services:
         start("placement", ["placement-api", "--host=127.0.0.1", "--port=8778"])
         start("glance", self._command("glance.cmd.api"))
         start("neutron", self._command("neutron.cmd.eventlet.server"))
-        wait(5672)
-        wait(PORTS["placement"])
+        wait("rabbitmq", 5672)
+        wait("placement", PORTS["placement"])
         for project, parts in {
             "nova": ("conductor", "scheduler", "api"),
             "cinder": ("scheduler", "volume", "api"),
@@ -72,8 +72,8 @@ class Services:
             for part in parts:
                 start(f"{project}-{part}", self._command(f"{project}.cmd.{part}"))
         start("nova-compute", self._command("gpu_compute", configs=["nova"]))
-        for port in PORTS.values():
-            wait(port)
+        for name, port in PORTS.items():
+            wait(name, port)
 
     def discover_hosts(self):
         self._manage("nova.cmd.manage", "cell_v2", "discover_hosts")
@@ -133,7 +133,7 @@ class Services:
     def _start_mariadb(self, data):
         options = [f"--socket={data}/socket", "--bind-address=127.0.0.1", "--max-connections=500"]
         self.namespace.start("mariadb", ["mariadbd", *_mariadb_options(data), *options])
-        self.namespace.wait_for_port(3306)
+        self.namespace.wait_for_port("mariadb", 3306)
 
     def _sql(self, statements):
         self.namespace.run("sql", ["mariadb", "--no-defaults", "-h127.0.0.1", "-e", statements])
