@@ -27,14 +27,14 @@ from gpuyard.planning.record import Record
 from gpuyard.planning.serving import recorded_shape
 from gpuyard.provider.cloud import Cloud
 from gpuyard.sizing.shape import ModelError, Shape
-from gpuyard.spec import Reading, Spec, SpecSource, read
+from gpuyard.spec import Reading, ScaleOn, Spec, SpecSource, read
 
 if TYPE_CHECKING:
     from gpuyard.json_output import CheckedPoolJson, CheckJson
 
 UNKNOWN_CLOUD = Code("unknown-cloud", "gpuyard has no cloud of that name.")
 
-# Stands in for the key that `up` will make, since user data has a size limit.
+# A placeholder for the key that `up` will make, since user data has a size limit.
 _SAMPLE_KEY = "ssh-ed25519 " + "A" * 68
 
 
@@ -160,6 +160,11 @@ def _models(spec: Spec, record: Record, fetch: bool) -> dict[str, Shape | ModelE
     return found
 
 
+def _scale_on_json(target: ScaleOn) -> dict[str, int]:
+    levels = {"gpu": target.gpu, "cpu": target.cpu, "requests": target.requests}
+    return {load: level for load, level in levels.items() if level is not None}
+
+
 def _pool_json(pool: PoolPlan) -> "CheckedPoolJson":
     return {
         "machine": pool.machine.name,
@@ -167,7 +172,7 @@ def _pool_json(pool: PoolPlan) -> "CheckedPoolJson":
         "gpus_per_node": pool.machine.gpus,
         "nodes": {"min": pool.nodes.min, "start": pool.nodes.start, "max": pool.nodes.max},
         "group": "static" if pool.static else "managed",
-        "scale_on": pool.scale_on.model_dump(exclude_none=True) if pool.scale_on else None,
+        "scale_on": _scale_on_json(pool.scale_on) if pool.scale_on else None,
         "fabric": pool.fabric,
         "zones": list(pool.zones),
         "capacity": pool.spec.capacity.kind,

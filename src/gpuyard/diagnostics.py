@@ -113,7 +113,7 @@ class Code:
 BAD_VALUE = Code("bad-value", "A value does not have the form that its key takes.")
 MISSING_KEY = Code("missing-key", "A key that is needed here is absent.")
 CONFLICT = Code("conflict", "Two keys contradict each other.")
-UNSUPPORTED = Code("unsupported", "The cloud, or this kind of entry, cannot honour the key.")
+UNSUPPORTED = Code("unsupported", "The cloud, or this kind of entry, does not support the key.")
 OVER_LIMIT = Code("over-limit", "The spec passes a limit of gpuyard's or of the cloud's.")
 UNVERIFIED = Code("unverified", "Something may be wrong that cannot be settled offline.")
 

@@ -34,13 +34,23 @@ for words in json.loads(sys.argv[1]):
 """
 
 
-def on_a_terminal(*commands):
+NOTING = """
+from gpuyard.cli.progress import Parts
+def step(self, one, original=Parts.step):
+    original(self, one)
+    if (one.address, one.stage) == ("aws_vpc.main", "done"):
+        self.note("a note between steps")
+Parts.step = step
+"""
+
+
+def on_a_terminal(*commands, prelude=""):
     """For each command, the lines that stay on the screen."""
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 50, COLUMNS, 0, 0))
     env = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES")}
     env |= {"TERM": "xterm", "PYTHONPATH": f"{ROOT / 'src'}{os.pathsep}{ROOT}"}
-    arguments = [sys.executable, "-c", SCRIPT, json.dumps(commands)]
+    arguments = [sys.executable, "-c", prelude + SCRIPT, json.dumps(commands)]
     with subprocess.Popen(
         arguments, stdin=theirs, stdout=theirs, stderr=theirs, env=env
     ) as process:
@@ -102,13 +112,28 @@ def test_no_word_is_broken(tmp_path):
     commands += [["--help"], *([name, "--help"] for name in cli.COMMANDS)]
     screens = on_a_terminal(*commands)
     assert len(screens) == len(commands)
-    # A word that is wider than the screen, such as an image's name, can only have a line to itself.
-    assert [
-        line
-        for screen in screens
-        for line in screen
-        if len(line) > COLUMNS and len(line.split()) > 1
-    ] == []
+    assert [line for screen in screens for line in screen if len(line) > COLUMNS] == []
+
+
+def test_a_note_stays_on_the_screen_while_the_live_lines_are_drawn():
+    [screen] = on_a_terminal(["up", ULTRA, "-y"], prelude=NOTING)
+    assert screen.count("a note between steps") == 1
+    assert sum(line.startswith("  network ") for line in screen) == 1
+
+
+def test_a_command_stays_whole_and_a_long_path_breaks_after_a_slash(monkeypatch, capsys):
+    monkeypatch.setattr(text, "width", lambda err=False: 40)
+    text.say("the rest is billed until you run `gpuyard down lab`.")
+    text.say(
+        text.table(("KIND", "ID"), [("share", "projects/example/locations/a/instances/gy-lab")])
+    )
+    assert capsys.readouterr().out.splitlines() == [
+        "the rest is billed until you run",
+        "  `gpuyard down lab`.",
+        "KIND   ID",
+        "share  projects/example/locations/",
+        "       a/instances/gy-lab",
+    ]
 
 
 def test_a_pipe_gets_whole_lines_and_a_line_for_each_resource(world):

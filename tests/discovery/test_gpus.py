@@ -3,8 +3,7 @@ import pytest
 import gpuyard as api
 from gpuyard import clouds
 from gpuyard.catalog import Machine
-from gpuyard.discovery import offers
-from gpuyard.provider.account import MachineTypes
+from gpuyard.provider.account import MachineTypes, Target
 from tests.fake.account import FakeAccount
 from tests.support import gpuyard, gpuyard_json
 
@@ -188,7 +187,7 @@ def test_a_cloud_with_no_catalog_is_asked_only_when_named(monkeypatch):
     table = gpuyard(
         "gpus", "A100:2", "--cloud", "OpenStack", "--region", "RegionOne", "--account", "lab"
     ).stdout
-    assert targets == [offers.Target("RegionOne", "lab")]
+    assert targets == [Target("RegionOne", "lab")]
     assert row(table, "gpu.pci")[:5] == ["gpu.pci", "2", "x", "A100", "8"]
     assert "Virt" not in table
     assert [

@@ -82,7 +82,7 @@ def test_refreshed_prices_reach_cost_gpus_and_check(server):
 @pytest.mark.parametrize(
     ("region", "pool", "hourly", "basis"),
     [
-        ("eu-west-1", {"gpus": "A100:8", "capacity": "spot"}, 8, "dearest zone"),
+        ("eu-west-1", {"gpus": "A100:8", "capacity": "spot"}, 8, "most expensive zone"),
         ("us-west-2", {"gpus": "A100:8", "capacity": "spot"}, 25, "upper bound"),
         ("us-east-2", {"gpus": "A100:8"}, 21.957642, "borrowed"),
         ("eu-west-1", {"machine": "c5.large"}, 0.125, "fetched"),

@@ -1,8 +1,10 @@
 """`up`, `scale`, `replace` and `down`, when all goes as asked."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from gpuyard import CloudError, Cluster, Declined, GpuyardError, Progress, clusters
+from gpuyard import CloudError, Cluster, Declined, GpuyardError, clusters
 from gpuyard.cluster.operations.down import plan_down
 from gpuyard.cluster.operations.update import plan_up
 
@@ -129,8 +131,9 @@ def test_other_credentials_are_refused(lab, world):
 
 def test_nodes_that_never_start_end_the_wait(grouped, world):
     world.launch_seconds, notes = 10**6, []
-    progress = Progress()
-    progress.note = notes.append
+    progress = SimpleNamespace(
+        note=notes.append, step=lambda step: None
+    )  # all that the release asked for
     with pytest.raises(CloudError, match="still missing after 20 minutes"):
         Cluster(grouped.spec(herd={"nodes": 2}), progress=progress).up()
     assert notes.count("Waiting for nodes: herd has 0 of 2") == 1

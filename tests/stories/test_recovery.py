@@ -1,5 +1,6 @@
 """Commands that are killed, states that are lost, and clouds that refuse."""
 
+import json
 from collections import Counter
 from dataclasses import replace
 
@@ -48,10 +49,15 @@ def test_down_leaves_nothing_after_a_kill(lab, world, command, fraction):
     assert (world.resources, world.ids(), clusters()) == ({}, set(), [])
 
 
-def test_a_cluster_that_is_half_down_is_not_scaled_back_to_life(lab, world):
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_cluster_that_is_half_down_is_not_scaled_back_to_life(lab, world, format):
     cluster = Cluster(lab.usual())
     cluster.up()
     killed(world, cluster.down, 3)
+    if format == 1:
+        record = json.loads((path := cluster.store.folder / "record.json").read_text())
+        del record["desired_state"]
+        path.write_text(json.dumps(record | {"version": 1}))
     left = set(world.resources)
     for call in (lambda: cluster.scale({"herd": 3}), lambda: cluster.replace("jumphost")):
         with pytest.raises(GpuyardError, match="`gpuyard down` of lab did not finish"):

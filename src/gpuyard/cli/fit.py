@@ -61,7 +61,7 @@ def fit(model: str, as_json: bool, **wishes: Any) -> None:
     Example:
       gpuyard fit Qwen/Qwen3-32B --context 32k --concurrency 4
     """
-    estimate = fitting.fit(model, fetch=not options.sandboxed(), **wishes)
+    estimate = fitting.fit(model, fetch=options.online(), **wishes)
     if as_json:
         text.print_json(estimate.to_json())
     else:

@@ -38,7 +38,7 @@ def graph(spec: str, format: str | None, out: str | None, show: bool) -> None:
     format = format or ("mermaid" if (out or "").endswith((".mmd", ".mermaid")) else "html")
     if show and (format != "html" or out == "-"):
         raise click.UsageError("--open needs a page that is written to a file.")
-    compiled = compiler.check(spec, fetch=not options.sandboxed()).require()
+    compiled = compiler.check(spec, fetch=options.online()).require()
     text.diagnostics(compiled.warnings)
     drawn = picture.FORMATS[format](compiled)
     out = out or (f"{compiled.blueprint.spec.name}.html" if format == "html" else "-")

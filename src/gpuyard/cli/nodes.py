@@ -113,7 +113,7 @@ def doctor(name: str, pool: str | None, quick: bool, as_json: bool) -> None:
             (r.pool, r.check, r.status.replace("fail", "FAIL"), _who(r, report), r.text)
             for r in report.results
         ]
-        text.say(text.table(("POOL", "CHECK", "STATUS", "NODES", "FOUND"), rows))
+        text.say(text.table(("POOL", "CHECK", "STATUS", "NODES", "FOUND"), rows, keys=2))
         text.say(f"\n{_verdict(report)}")
     raise SystemExit(not report.ok)
 

@@ -17,7 +17,7 @@ def check(spec: str, as_json: bool) -> None:
     Example:
       gpuyard check cluster.yaml
     """
-    report = compiler.check(spec, fetch=not options.sandboxed())
+    report = compiler.check(spec, fetch=options.online())
     if as_json:
         text.print_json(report.to_json())
     else:
@@ -42,7 +42,7 @@ def cost(spec: str, as_json: bool) -> None:
     Example:
       gpuyard cost cluster.yaml --json
     """
-    compiled = compiler.check(spec, fetch=not options.sandboxed()).require()
+    compiled = compiler.check(spec, fetch=options.online()).require()
     text.diagnostics(compiled.warnings)
     if as_json:
         text.print_json(compiled.bill.to_json())
@@ -70,7 +70,7 @@ def export(spec: str, format: str, out: str) -> None:
     """
     from gpuyard.cluster.export import export
 
-    result = export(spec, out, format, fetch=not options.sandboxed())
+    result = export(spec, out, format, fetch=options.online())
     text.diagnostics(result.warnings)
     for path in result.files:
         text.say(str(path))

@@ -108,6 +108,11 @@ def sandboxed() -> bool:
     return click.get_current_context().meta.get(SANDBOX, False) or sandbox_by_default()
 
 
+def online() -> bool:
+    """`Environment.online` for the offline commands, which importing one would slow down."""
+    return not sandboxed()
+
+
 def in_sandbox() -> bool:
     """Whether this command runs in the sandbox, which it then also says."""
     active = sandboxed()

@@ -64,8 +64,10 @@ class Part:
 
     def cells(self, now: float, over: bool) -> tuple[str, str, str]:
         """Its state, its count and its time."""
-        done, total = sum(left <= 0 for left in self.steps_left.values()), len(self.steps_left)
-        action = min(self.actions) if len(self.actions) == 1 else "update"
+        # rich calls this from its own thread, so it works on copies.
+        left, actions = list(self.steps_left.values()), list(self.actions)
+        done, total = sum(steps <= 0 for steps in left), len(left)
+        action = actions[0] if len(actions) == 1 else "update"
         if self.failed:
             state = "FAILED"
         elif done == total:
@@ -110,7 +112,6 @@ class Parts(Lines):
         self._part(step).record(step, time.monotonic())
 
     def rows(self) -> str:
-        # rich calls this from its own thread, so it works on a copy.
         now, parts = time.monotonic(), dict(self._parts)
         width = max(map(len, parts), default=0)
         cells = {name: parts[name].cells(now, self._over) for name in sorted(parts, key=part_order)}

@@ -46,7 +46,7 @@ def env(cloud: str) -> None:
 @sandbox.command()
 @options.common
 def stop() -> None:
-    """End the emulators, and forget the clusters that were in them.
+    """Stop the emulators, and forget the clusters that were in them.
 
     \b
     Example:

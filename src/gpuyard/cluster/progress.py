@@ -20,6 +20,11 @@ class Progress:
         return nullcontext()
 
 
+def applying(progress: Progress, changes: Sequence[Change]) -> AbstractContextManager[None]:
+    """A caller's own class may have only `note` and `step`, as the first release asked."""
+    return progress.applying(changes) if hasattr(progress, "applying") else nullcontext()
+
+
 def only_news(progress: Progress) -> Callable[[str], None]:
     """`progress.note`, for a loop that would else say the same each time round."""
     last = None

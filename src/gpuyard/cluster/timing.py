@@ -12,7 +12,7 @@ from gpuyard.planning.record import Record
 from gpuyard.planning.schedule import MARGIN, spoken, stamp
 from gpuyard.provider.account import Account, FutureCapacity
 
-DEADLINE = Code("deadline", "When the cloud will end the nodes, and what it keeps billing.")
+DEADLINE = Code("deadline", "When the cloud will terminate the nodes, and what it keeps billing.")
 SCHEDULED = Code("scheduled", "The pool has no nodes until its reserved capacity begins.")
 STILL_BILLED = "storage, the NAT gateway and the jump host"
 
@@ -91,7 +91,7 @@ def findings(compiled: Compiled) -> Iterator[Diagnostic]:
     hourly = sum(item.hourly or 0 for item in staying)
     down = f"`gpuyard down {record.name}`"
     hint = f"{STILL_BILLED} keep billing, at about ${hourly:,.2f}/h, until {down}"
-    message = f"{compiled.cloud.title} will end the nodes on {spoken(record.deadline)}"
+    message = f"{compiled.cloud.title} will terminate the nodes on {spoken(record.deadline)}"
     if record.ttl != blueprint.spec.ttl:
         message += ": a new ttl takes effect only with `up --renew`"
     yield DEADLINE.warning(("ttl",), message, hint)

@@ -60,7 +60,9 @@ class Workspace:
     def running_site(self) -> Site:
         """For a change to a part, which must not bring back what a `down` has begun to remove."""
         site = self.site()
-        if site.record.desired_state == DesiredState.DOWN and not site.record.remains:
+        # A format-1 record has no desired state, so there only the mark tells.
+        going = site.record.desired_state == DesiredState.DOWN or self.store.unfinished() == "down"
+        if going and not site.record.remains:
             raise GpuyardError(
                 f"a `gpuyard down` of {self.name} did not finish; nothing was changed",
                 f"run it again; or `gpuyard up {self.name}` brings the cluster back",

@@ -50,7 +50,7 @@ def fetch(place: str) -> bytes:
 def parse(content: bytes) -> Mapping[str, Rates]:
     """The rates of each product: a machine type, or GPUs with no host, as `A100:8`.
 
-    There is a row for each zone. A region gets its dearest, so that no bill is too low.
+    There is a row for each zone. A region gets its most expensive, so that no bill is too low.
     """
     products: dict[str, dict[str, dict[str, float]]] = {}
     try:

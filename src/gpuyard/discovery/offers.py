@@ -9,9 +9,9 @@ from gpuyard import clock, clouds
 from gpuyard.catalog import Machine, Price
 from gpuyard.diagnostics import quoted, suggest
 from gpuyard.errors import GpuyardError
-from gpuyard.files import sandbox_by_default
 from gpuyard.json_output import OfferJson
-from gpuyard.provider.account import MachineTypes, Target
+from gpuyard.planning.record import Record
+from gpuyard.provider.account import MachineTypes
 from gpuyard.provider.cloud import Cloud
 from gpuyard.spec import values
 
@@ -123,7 +123,9 @@ def gpus(
         if spot or min_memory:
             message = f"{markets[0].title} tells neither spot prices nor the memory of a GPU"
             raise GpuyardError(message, "drop --spot and --min-memory")
-        offers = _from_account(markets[0], Target(region or "", account), sandbox)
+        offers = _from_account(
+            markets[0], Record("", "", markets[0].name, region or "", account), sandbox
+        )
     else:
         region = _known_region(region, markets) if region else None
         offers = [offer for one in markets for offer in _listed(one, region, spot, each_region)]
@@ -195,13 +197,11 @@ def _appeal(offer: Offer, main_region: str) -> tuple[bool, bool, float, bool, in
     return price.hourly is None, price.borrowed, hourly, elsewhere, -len(offer.zones)
 
 
-def _from_account(cloud: Cloud, target: Target, sandbox: bool | None) -> list[Offer]:
-    from gpuyard.sandbox import emulator_for
+def _from_account(cloud: Cloud, place: Record, sandbox: bool | None) -> list[Offer]:
+    from gpuyard import environment  # slow to import, and a catalog needs none
 
-    if sandbox_by_default() if sandbox is None else sandbox:
-        emulator_for(cloud.name)  # refuses, since a cloud with no catalog has no emulator
-    region = target.region
+    account, region = environment.choose(sandbox).site(place).account, place.region
     return [
         Offer(cloud.name, machine, cloud.catalog.price(machine, region), region or None)
-        for machine in cloud.account(target).require(MachineTypes).gpu_machines()
+        for machine in account.require(MachineTypes).gpu_machines()
     ]

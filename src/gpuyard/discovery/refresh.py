@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from gpuyard import clock, clouds
+from gpuyard import clock, clouds, environment
 from gpuyard.catalog import Catalog, refreshed
 from gpuyard.catalog.refreshed import Refreshed
 from gpuyard.discovery import feed
 from gpuyard.errors import GpuyardError
-from gpuyard.files import sandbox_by_default
 from gpuyard.json_output import RefreshJson
 from gpuyard.provider.cloud import Cloud
 
@@ -53,7 +52,7 @@ def refresh_catalog(
     `source` is a URL or a folder that holds `CLOUD/vms.csv`.
     """
     sources = [os.fspath(source)] if source is not None else SOURCES
-    if any(map(feed.is_url, sources)) and (sandbox_by_default() if sandbox is None else sandbox):
+    if any(map(feed.is_url, sources)) and not environment.choose(sandbox).online:
         hint = "leave the sandbox, or name a folder with --from"
         raise GpuyardError("the sandbox makes no outside call, so it fetches no prices", hint)
     fetched = [(cloud, *_fetch(cloud, sources)) for cloud in _clouds(names)]

@@ -9,6 +9,6 @@ __all__ = ["Environment", "Site", "choose"]
 
 
 def choose(sandbox: bool | None) -> Environment:
-    """The one place that turns `--sandbox` into behaviour. With None, the variable decides."""
+    """The environment that `--sandbox` asks for. With None, the variable decides."""
     wanted = sandbox_by_default() if sandbox is None else sandbox
     return SandboxEnvironment() if wanted else RealEnvironment()

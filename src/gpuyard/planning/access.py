@@ -12,7 +12,8 @@ class AccessPlan:
     """All that follows from `access.via`. Other code asks this, and never compares `via`."""
 
     via: str
-    own_network: bool = False
+    users_network: bool = False
+    """Whether the nodes are in a network that the user made."""
     ssh_from_given: bool = False
 
     @classmethod
@@ -31,7 +32,7 @@ class AccessPlan:
     @property
     def needs_nat(self) -> bool:
         """A user's own network brings its own way out."""
-        return not self.public_nodes and not self.own_network
+        return not self.public_nodes and not self.users_network
 
     @property
     def from_internet(self) -> bool:

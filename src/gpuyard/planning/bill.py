@@ -98,6 +98,9 @@ class Pricing(ABC):
     @abstractmethod
     def jumphost_disk(self, jumphost: JumphostPlan) -> Charge | None: ...
 
+    def jumphost_price(self, jumphost: JumphostPlan, catalog: Catalog) -> Price:
+        return catalog.price(jumphost.machine, self.region)
+
     @abstractmethod
     def public_address(self) -> Charge: ...
 
@@ -121,11 +124,11 @@ class Pricing(ABC):
             if store.created:
                 yield from _items(store.name, store.at(), [self.file_system(store)])
         if jumphost := blueprint.jumphost:
-            price = catalog.price(jumphost.machine, self.region)
+            price = self.jumphost_price(jumphost, catalog)
             machine = Charge(jumphost.machine.name, "machine", price)
             charges = [machine, self.jumphost_disk(jumphost), self.public_address()]
             yield from _items("jump host", ("access", JUMPHOST), filter(None, charges))
-        if not blueprint.access.own_network:
+        if not blueprint.access.users_network:
             yield from (Item(*charge) for charge in self.network())
 
     def _pool(self, pool: PoolPlan, catalog: Catalog) -> Iterator[Charge]:

@@ -158,7 +158,7 @@ class Account(ABC):
         """Findings that need the account. Runs before anything is created."""
         return ()
 
-    def launch_failure(self, outputs: Outputs, pool: str | None, since: float) -> str | None:
+    def launch_failure(self, outputs: Outputs, pool: str, since: float) -> str | None:
         """The cloud's own reason for a node that failed to start after the Unix time `since`."""
         return None
 

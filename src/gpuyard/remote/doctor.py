@@ -110,7 +110,7 @@ def _boot(found: Condition, local: bool) -> Finding:
 
 
 def group(findings: Mapping[Host, Sequence[Finding]]) -> Iterator[Result]:
-    """Merge a pool's equal findings, commonest first. A driver unlike the rest is a warning."""
+    """Merge a pool's equal findings, most common first. A driver unlike the rest is a warning."""
     checks: dict[str, dict[Finding, list[Host]]] = {}
     for host, found in findings.items():
         for finding in found:

@@ -106,7 +106,7 @@ class OpenSsh:
     def close(self) -> None:
         for path in self._sockets.glob(f"{self._prefix}-*"):
             argv = ["ssh", "-F", os.devnull, "-S", str(path), "-O", "exit", "any"]
-            subprocess.run(argv, capture_output=True, check=False)
+            start(Command(argv), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait()
 
     def _behind_jump(self, host: Host) -> bool:
         return self._fleet.jump is not None and host != self._fleet.jump

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from gpuyard import log
 from gpuyard.clock import SYSTEM_CLOCK, Clock
 from gpuyard.errors import GpuyardError
 from gpuyard.node.server import LOADING_STEP
@@ -32,6 +33,7 @@ class Condition:
 
 def survey(transport: Transport, hosts: Sequence[Host]) -> list[Condition]:
     def ask(host: Host) -> Condition:
+        log.debug(f"node program: survey on {host.name}")
         command = transport.command(host, ["bash", "-s", "--", transport.root])
         output = execute(transport, host, command, program("survey.sh").encode())
         # Nothing boots on a local node.

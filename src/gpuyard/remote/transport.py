@@ -122,7 +122,7 @@ def execute(
 
 def call(transport: Transport, host: Host, name: str, request: Mapping[str, Any]) -> Any:
     """Run `onnode/NAME.py`. The request travels on stdin, so it may hold secrets."""
-    output = execute(transport, host, _python(transport, host), _message(name, request))
+    output = execute(transport, host, _python(transport, host), _message(host, name, request))
     try:
         # A login script may have printed something first.
         answer = json.loads(output.rstrip().rpartition("\n")[2])
@@ -144,7 +144,7 @@ def stream(
     assert process.stderr
     try:
         with log.ignoring(BrokenPipeError, why="its exit code says more"), process.stdin:
-            process.stdin.write(_message(name, request))
+            process.stdin.write(_message(host, name, request))
         for line in process.stdout:
             if line.startswith(b'{"') and line.endswith(b"}\n"):
                 yield json.loads(line)
@@ -166,8 +166,9 @@ def _python(transport: Transport, host: Host) -> Command:
     return transport.command(host, [transport.python, "-IS", "-c", program("loader.py")])
 
 
-def _message(name: str, request: Mapping[str, Any]) -> bytes:
-    log.debug(f"node program: {name} {request.get('do', '')}".rstrip())
+def _message(host: Host, name: str, request: Mapping[str, Any]) -> bytes:
+    action = f" {request['do']}" if "do" in request else ""
+    log.debug(f"node program: {name}{action} on {host.name}")
     names = (*_IMPORTS.get(name, ()), name)
     modules = {f"{_PROGRAMS}.{module}": program(f"{module}.py") for module in names}
     return json.dumps({"modules": modules, "request": request}).encode()

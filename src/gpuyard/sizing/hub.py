@@ -134,6 +134,7 @@ def _get(url: str, token: str | None) -> tuple[int, str | None, bytes]:
     try:
         hub = urlsplit(url)[:2]
         for _ in range(MOST_REDIRECTS):
+            log.debug(f"hub: GET {urlsplit(url).hostname}{urlsplit(url).path}")
             trusted = token and urlsplit(url)[:2] == hub
             asked = request.Request(
                 url, headers={"Authorization": f"Bearer {token}"} if trusted else {}

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from gpuyard.errors import GpuyardError
 
 T = TypeVar("T")
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 Document = dict[str, Any]
 
 RESTORE = "restore it from a backup"
@@ -63,11 +64,6 @@ class Format:
     def damaged(self, origin: object, why: str) -> GpuyardError:
         hint = f"it was left as it is; {self.remedy}"
         return GpuyardError(f"{origin} {self.complaint}: {why}", hint)
-
-
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
 
 
 def _record_1_to_2(record: Document) -> Document:

@@ -182,7 +182,7 @@ class Sharing:
                     f"{backend.origin('record')} is missing, but the state there is not empty",
                     "restore the record; or move the state away, and see `gpuyard leftovers`",
                 )
-        if location.link and (twin := self._running_namesake(location.link)):
+        if location.link and (twin := self._running_with_same_name(location.link)):
             raise GpuyardError(
                 f"a cluster {self.name} (id {twin}) runs in {location.link.region}, "
                 f"and {location.link.url} has no record of it",
@@ -190,7 +190,7 @@ class Sharing:
                 "state there; or choose another name",
             )
 
-    def _running_namesake(self, link: Link) -> str | None:
+    def _running_with_same_name(self, link: Link) -> str | None:
         account = self._site(link).account
         with log.ignoring(CloudError, why="the preflight reports what is wrong with the account"):
             ids = {x.cluster_id for x in account.leftovers(None).found if x.cluster == self.name}

@@ -30,6 +30,11 @@ class Applied:
     hourly: dict[str, float]
 
 
+@dataclass(frozen=True)
+class _Unfinished:
+    command: str
+
+
 def root(env: Environment) -> Path:
     return env.home / "clusters"
 
@@ -153,12 +158,12 @@ class Store:
 
     def unfinished(self) -> str | None:
         """The command that began to change the cloud, and has not come to its end."""
-        backend, mark = self._backend(), {}
+        backend = self._backend()
         with log.ignoring(GpuyardError, why="a mark that cannot be read is a mark all the same"):
             if (found := backend.read("unfinished")) is None:
                 return None
-            mark = found
-        return str(mark.get("command", "up"))
+            return formats.MARK.load(_Unfinished, found, backend.origin("unfinished")).command
+        return "up"
 
     def save(self, record: Record, applied: Applied) -> None:
         backend = self._backend(location := self._location())

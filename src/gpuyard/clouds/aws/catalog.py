@@ -66,7 +66,9 @@ class AwsCatalog(Catalog):
         # The feed writes 0 for what is sold only as a Capacity Block.
         if not (hourly := prices.rate(machine.name, region, market)):
             return None
-        what = "spot price in the region's dearest zone" if market == "spot" else "list price"
+        what = (
+            "spot price in the region's most expensive zone" if market == "spot" else "list price"
+        )
         return Price(hourly, f"{what}, fetched {prices.fetched}", prices.fetched, market)
 
     def _newest(self, machine: Machine, region: str, market: str) -> Price:

@@ -21,7 +21,7 @@ class OperatorsCatalog(Catalog):
         return None
 
     def price(self, machine: Machine, region: str, capacity: str = "on-demand") -> Price:
-        return Price(None, f"{OPERATORS_PRICE.basis}; a pool can give its own as price")
+        return Price(None, f"{OPERATORS_PRICE.basis}; set the pool's price to count it")
 
 
 CATALOG = OperatorsCatalog()

@@ -12,6 +12,7 @@ from gpuyard.cluster.operations import protection
 from gpuyard.cluster.operations.base import Planned
 from gpuyard.cluster.operations.protection import Kept
 from gpuyard.cluster.plan import Plan, data_loss, losses
+from gpuyard.cluster.progress import applying
 from gpuyard.cluster.reconcile.recovery import deletion
 from gpuyard.cluster.reconcile.sweep import Sweep
 from gpuyard.cluster.workspace import Workspace
@@ -103,7 +104,7 @@ class PlannedDown(Planned[Leftovers]):
             if changes is None:
                 changes = _plan_removal(self.engine, self.search.kept)
             if self.engine.pending:
-                with progress.applying(changes):
+                with applying(progress, changes):
                     self.engine.apply(progress.step)
         except GpuyardError as error:
             _report(self.workspace, self.site, error)

@@ -74,7 +74,7 @@ def give_up(
         except CloudError as error:
             lines.append(f"part of {listed(failure.pools)} may still run: {error.message}")
         name = workspace.name
-        advice = f"`gpuyard up {name}` tries again; the rest bills until `gpuyard down {name}`"
+        advice = f"`gpuyard up {name}` tries again; the rest is billed until `gpuyard down {name}`"
         hint = "; ".join(filter(None, [advice, failure.log]))
         raise CloudError("\n".join(lines), hint) from failure
 

@@ -8,6 +8,7 @@ from gpuyard.cluster import failures, timing
 from gpuyard.cluster.operations import protection
 from gpuyard.cluster.operations.base import Planned
 from gpuyard.cluster.plan import Plan, losses
+from gpuyard.cluster.progress import applying
 from gpuyard.cluster.reconcile import recovery
 from gpuyard.cluster.reconcile.recovery import Reconciled
 from gpuyard.cluster.status import Status, wait_for_nodes
@@ -78,7 +79,7 @@ class PlannedUpdate(Planned[Status]):
     def _apply(self) -> Outputs:
         progress = self.workspace.progress
         try:
-            with progress.applying(self.reconciled.changes):
+            with applying(progress, self.reconciled.changes):
                 values = self.engine.apply(progress.step)
         except EngineError as error:
             advice = (

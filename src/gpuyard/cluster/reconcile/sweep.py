@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from gpuyard.cluster.plan import part_of_resource
-from gpuyard.cluster.progress import Progress
+from gpuyard.cluster.progress import Progress, applying
 from gpuyard.engine import Step
 from gpuyard.environment import Environment, Site
 from gpuyard.errors import CloudError
@@ -33,7 +33,7 @@ class Sweep:
     def run(self, patient: bool = True) -> Sequence[CloudResource]:
         """Gives what would not go."""
         patience = self.env.release_delay if patient else IMPATIENT_SECONDS
-        with self.progress.applying(()):
+        with applying(self.progress, ()):
             found = self._listed()
             while found:
                 before, found = len(found), self._until_fewer(found, patience)

@@ -10,7 +10,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from gpuyard.sandbox.aws.retries import answering_once
 
-MENDS = (
+PATCHES = (
     "images",
     "network",
     "placement",
@@ -32,7 +32,7 @@ def create_app() -> WSGIApplication:
     os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
     from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 
-    for name in MENDS:
+    for name in PATCHES:
         import_module(f"{__package__}.{name}")
     moto = answering_once(DomainDispatcherApplication(create_backend_app))
     lock = threading.Lock()

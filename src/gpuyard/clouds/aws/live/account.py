@@ -153,8 +153,8 @@ class AwsAccount(Account, Groups, Buckets, FutureCapacity):
                 InstanceId=node.id, ShouldDecrementDesiredCapacity=False
             )
 
-    def launch_failure(self, outputs: Outputs, pool: str | None, since: float) -> str | None:
-        if not (found := outputs.pools.get(pool or "")) or not found.group:
+    def launch_failure(self, outputs: Outputs, pool: str, since: float) -> str | None:
+        if not (found := outputs.pools.get(pool)) or not found.group:
             return None
         with _calling(f"read the activity of {found.group}"):
             zones = len(found.zones)

@@ -32,7 +32,7 @@ from gpuyard.provider.account import (
 from gpuyard.provider.inventory import CloudResource, Leftovers, Search, gather
 from gpuyard.spec import Spec
 
-SLOW = ("instance group", "instance", "disk")
+DELETED_IN_BACKGROUND = ("instance group", "instance", "disk")
 _ZONE = r"[a-z]+-[a-z]+[0-9]+-[a-z]\b"
 # Any other status passes by itself.
 STATES = {
@@ -122,9 +122,9 @@ class GcpAccount(Account, Groups, Buckets):
         body = {"instances": [f"projects/{self._project}/zones/{node.zone}/instances/{node.name}"]}
         self._change("POST", f"{relative(pool.link)}/recreateInstances", body)
 
-    def launch_failure(self, outputs: Outputs, pool: str | None, since: float) -> str | None:
+    def launch_failure(self, outputs: Outputs, pool: str, since: float) -> str | None:
         """A static machine's failure is the provider's own error, so only groups are asked."""
-        if not pool or not (link := outputs.pools[pool].link):
+        if not (link := outputs.pools[pool].link):
             return None
         pages = self._client.pages("compute", f"{relative(link)}/listErrors")
         found = [
@@ -148,7 +148,9 @@ class GcpAccount(Account, Groups, Buckets):
             if resource.kind in grants.KINDS:
                 policy = grants.Policy(resource.kind, resource.name or "")
                 policy.revoke(self._client, resource.cluster_id)
-            elif (service := KINDS[resource.kind].service) != "compute" or resource.kind in SLOW:
+            elif (
+                service := KINDS[resource.kind].service
+            ) != "compute" or resource.kind in DELETED_IN_BACKGROUND:
                 self._client.call("DELETE", service, resource.id)
             else:
                 # Only the finished operation says why a deletion failed.

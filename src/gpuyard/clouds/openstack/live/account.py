@@ -89,7 +89,7 @@ class OpenStackAccount(Account, MachineTypes):
         with _calling("list the nodes"):
             return in_order(map(_node, inventory.SERVER.find(self._sdk, cluster_id)))
 
-    def launch_failure(self, outputs: Outputs, pool: str | None, since: float) -> str | None:
+    def launch_failure(self, outputs: Outputs, pool: str, since: float) -> str | None:
         """A server stays in ERROR until it is deleted, so its fault's age does not matter."""
         failed = (node for node in self.nodes(outputs.id) if node.state == NodeState.FAILED)
         return next((self._fault(node.id) for node in failed if node.pool == pool), None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuyard.catalog import Catalog, Price
 from gpuyard.clouds.openstack.catalog import OPERATORS_PRICE
 from gpuyard.clouds.openstack.plan.compute import jumphost_disk
 from gpuyard.planning.bill import Charge, Pricing
@@ -15,6 +16,9 @@ class OpenStackPricing(Pricing):
 
     def jumphost_disk(self, jumphost: JumphostPlan) -> Charge | None:
         return _volume(jumphost_disk(self.blueprint))
+
+    def jumphost_price(self, jumphost: JumphostPlan, catalog: Catalog) -> Price:
+        return OPERATORS_PRICE
 
     def public_address(self) -> Charge:
         return Charge("floating IP", "address", OPERATORS_PRICE)
