@@ -1,5 +1,7 @@
 """What tests of every cloud share."""
 
+import base64
+import hashlib
 import json
 import subprocess
 from pathlib import Path
@@ -8,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from gpuyard import cli, compiler
+from gpuyard.graph import Base64, Digest, Ref, Template
 from gpuyard.tofu import toolchain
 
 ROOT = Path(__file__).parents[1]
@@ -40,6 +43,20 @@ def graph_of(spec):
 def one(graph, type):
     [resource] = graph.of_type(type)
     return resource
+
+
+def evaluated(text, reference=lambda ref: "known-later"):
+    """A graph's text as an engine would make it."""
+    match text:
+        case Ref():
+            return reference(text)
+        case Template(parts):
+            return "".join(evaluated(part, reference) for part in parts)
+        case Base64(inner):
+            return base64.b64encode(evaluated(inner, reference).encode()).decode()
+        case Digest(inner, length):
+            return hashlib.sha256(evaluated(inner, reference).encode()).hexdigest()[:length]
+    return text
 
 
 def findings(spec, severity="error"):

@@ -16,7 +16,7 @@ from gpuyard.graph import references
 from gpuyard.planning.record import Record
 from gpuyard.provider.names import owner
 from gpuyard.tofu import render
-from tests.support import compiled
+from tests.support import compiled, evaluated
 
 pytestmark = pytest.mark.parametrize("cloud", clouds.names())
 
@@ -47,8 +47,9 @@ def test_every_derived_name_is_legal_and_unique(cloud, data):
         assert re.fullmatch(r"[A-Za-z_][\w-]*", resource.name)
         if resource.type in facts.NAMES and not resource.lookup:
             key, pattern = facts.NAMES[resource.type]
-            assert re.fullmatch(pattern, resource.attributes[key]), resource.address
-            seen.append((resource.type, resource.attributes[key]))
+            name = evaluated(resource.attributes[key])
+            assert re.fullmatch(pattern, name), resource.address
+            seen.append((resource.type, name))
     assert seen
     assert len(set(seen)) == len(seen)
 

@@ -20,6 +20,7 @@ from gpuyard.graph import Graph
 from gpuyard.planning import planner, schedule
 from gpuyard.planning.bill import Bill
 from gpuyard.planning.blueprint import Blueprint, Context, PoolPlan
+from gpuyard.planning.checks.boot import older_boots
 from gpuyard.planning.checks.cluster import within_budget
 from gpuyard.planning.checks.network import NO_WAY_IN
 from gpuyard.planning.checks.prices import prices_are_recent
@@ -63,7 +64,7 @@ class Compiled:
 
     def unattended_warnings(self) -> list[Diagnostic]:
         """For an export or Pulumi, where no `up` admits its caller."""
-        spec, found = self.blueprint.spec, list(self.warnings)
+        spec, found = self.blueprint.spec, [*self.warnings, *older_boots(self.blueprint)]
         if self.blueprint.access.admits_caller:
             message = "with no ssh_from, an export or a Pulumi program admits nobody"
             found.append(NO_WAY_IN.warning(("access", "ssh_from"), message, "set access.ssh_from"))

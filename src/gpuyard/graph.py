@@ -43,7 +43,15 @@ class Base64:
     text: Text
 
 
-Text: TypeAlias = str | Ref | Template | Json | Base64
+@dataclass(frozen=True)
+class Digest:
+    """The first hex digits of the SHA-256 of a text's UTF-8 bytes."""
+
+    text: Text
+    length: int
+
+
+Text: TypeAlias = str | Ref | Template | Json | Base64 | Digest
 Value: TypeAlias = "Text | int | float | bool | Sequence[Value] | Mapping[str, Value] | None"
 
 
@@ -57,7 +65,7 @@ def references(value: Value) -> Iterator[Ref]:
     match value:
         case Ref():
             yield value
-        case Template(inner) | Json(inner) | Base64(inner):
+        case Template(inner) | Json(inner) | Base64(inner) | Digest(inner):
             yield from references(inner)
         case Mapping():
             yield from references(list(value.values()))
@@ -76,12 +84,13 @@ class Resource:
     lookup: bool = False
     depends_on: tuple[str, ...] = ()
     ignore_changes: tuple[str, ...] = ()
-    """Attributes, or fields of a lone block: `autoscaling_policy[0].mode`."""
+    """Attributes, keys of a map (`metadata["user-data"]`), or fields of a lone block
+    (`autoscaling_policy[0].mode`). A resource that is replaced takes their new values."""
     create_before_destroy: bool = False
     protect: bool = False
     """The engine is to refuse any plan that destroys it."""
     long_timeouts: tuple[str, ...] = ()
-    """Of create, update and delete, those that may wait_for_exit the provider's own time limit."""
+    """Of create, update and delete, those that may outlast the provider's own time limit."""
 
     @property
     def timeouts(self) -> dict[str, str]:

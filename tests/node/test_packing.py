@@ -1,4 +1,4 @@
-"""Our gzip, read back by zlib's."""
+"""Version 1's gzip, read back by zlib's."""
 
 import gzip
 import hashlib
@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from gpuyard.node import packing
+from gpuyard.node.v1 import packing
 
 NOISE = random.Random(1).randbytes(3000)
 

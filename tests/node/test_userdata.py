@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from gpuyard.errors import GpuyardError
 from gpuyard.graph import Base64, Json, Ref, Template, join, references
-from gpuyard.node import packing
 from gpuyard.node.boot import Boot, Mount
 from gpuyard.node.userdata import jumphost_user_data, size, user_data
 
@@ -171,12 +170,6 @@ def test_size_is_an_upper_bound():
     assert size("é") == 2
     assert size(Base64("abcd")) == len("YWJjZA==")
     assert size(Json({"a": ["<", 1, None]})) >= len('{"a": ["\\u003c", 1, null]}')
-
-
-def test_the_packed_file_owes_nothing_to_this_machines_zlib():
-    entry = yaml.safe_load(user_data(PLAIN))["write_files"][-1]
-    packed = base64.b64decode(entry["content"])
-    assert packed == packing.gzip(gzip.decompress(packed))
 
 
 @pytest.mark.parametrize(

@@ -106,3 +106,17 @@ def test_a_damaged_lock_file_is_left_as_it_is(project):
     with pytest.raises(pulumi.RunError, match="is not a cluster's record"):
         up()
     assert (project / LOCK).read_text() == "<<<<<<< HEAD"
+
+
+def test_an_older_boot_is_kept_with_a_warning_until_it_is_upgraded(project):
+    current = built(up(KEYED))
+    record = json.loads((project / LOCK).read_text())
+    (project / LOCK).write_text(json.dumps(record | {"boot_versions": {"train": 1}}))
+    old = up(KEYED)
+    assert built(old) != current
+    assert "upgrade=True" in old.warnings[0]
+    upgraded = engine.run(lambda: GpuCluster("bert", KEYED, upgrade=True))
+    assert (built(upgraded), upgraded.warnings) == (current, [])
+    assert built(up(KEYED)) == current
+    template = upgraded.one("gcp:compute/instanceTemplate:InstanceTemplate")
+    assert list(template.request.ignoreChanges) == ["namePrefix", 'metadata["user-data"]']

@@ -248,6 +248,6 @@ def test_an_export_needs_no_sdk_and_its_program_no_gpuyard(tmp_path, home):
     assert not any(isinstance(node, ast.ImportFrom) for node in nodes)
     imported = {node.names[0].name for node in nodes if isinstance(node, ast.Import)}
     required = re.findall(r"^[\w-]+", texts["requirements.txt"].replace("-", "_"), re.MULTILINE)
-    assert imported == {"base64", *required}
+    assert imported == {"base64", "hashlib", *required}
     command(*arguments)
     assert {path.name: path.read_text() for path in (tmp_path / "infra").iterdir()} == texts

@@ -103,3 +103,19 @@ def test_a_real_value_is_checked_before_it_is_used(subnets, message):
 
 def test_every_cloud_has_its_forms():
     assert all(sdks.of(name).forms for name in clouds.names())
+
+
+@pytest.mark.parametrize("key", ["secret", "bucket"])
+def test_the_revision_follows_the_real_value_of_an_output(key):
+    def program(word):
+        values = {"secret": "one", "bucket": "one", key: word}
+        arn = f"arn:aws:secretsmanager:us-east-1:123456789012:secret:{values['secret']}-AbCdEf"
+        bucket = {"type": "bucket", "url": later(f"s3://{values['bucket']}"), "mount": "/out"}
+        pools = {"train": {"gpus": "T4:1", "secrets": {"TOKEN": later(arn)}}}
+        GpuCluster("bert", specs.small(pools=pools, storage={"out": bucket}))
+
+    def template(word):
+        run = engine.run(lambda: program(word))
+        return run.one("aws:ec2/launchTemplate:LaunchTemplate").inputs["name"]
+
+    assert template("one") != template("two")

@@ -1,11 +1,12 @@
 """Users' text stays text, as OpenTofu itself evaluates it."""
 
 import base64
+import hashlib
 import itertools
 import json
 
 from gpuyard.clouds.aws import CLOUD
-from gpuyard.graph import Base64, Graph, Json, Template
+from gpuyard.graph import Base64, Digest, Graph, Json, Template
 from gpuyard.tofu import render
 from tests.support import tofu
 
@@ -33,6 +34,7 @@ def test_any_text_comes_back_from_any_position(tmp_path):
         "around": [Template((text, known_later, text)) for text in TEXTS],
         "split": [Template((text[:1], text[1:])) for text in TEXTS],
         "encoded": [Base64(Template((text, known_later, text))) for text in TEXTS],
+        "hashed": [Digest(Template((text, known_later, text)), 12) for text in TEXTS],
         "json": Json({text: [text, known_later, 1, True, None] for text in TEXTS}),
     }
     document = render.document(graph)
@@ -47,4 +49,5 @@ def test_any_text_comes_back_from_any_position(tmp_path):
     assert set(got["keys"]) == set(TEXTS)
     assert got["around"] == around
     assert [base64.b64decode(text).decode() for text in got["encoded"]] == around
+    assert got["hashed"] == [hashlib.sha256(text.encode()).hexdigest()[:12] for text in around]
     assert json.loads(got["json"]) == {text: [text, "REF", 1, True, None] for text in TEXTS}

@@ -60,8 +60,13 @@ def cost(spec: str, as_json: bool) -> None:
     help="OpenTofu JSON, or a Pulumi project in Python.",
 )
 @click.option("--out", required=True, type=click.Path(file_okay=False), help="The folder to write.")
+@click.option(
+    "--upgrade",
+    is_flag=True,
+    help="Give each pool this gpuyard's boot. Applying that replaces static and serving nodes.",
+)
 @options.common
-def export(spec: str, format: str, out: str) -> None:
+def export(spec: str, format: str, out: str, upgrade: bool) -> None:
     """Write the cluster as code that needs no gpuyard.
 
     \b
@@ -70,7 +75,7 @@ def export(spec: str, format: str, out: str) -> None:
     """
     from gpuyard.cluster.export import export
 
-    result = export(spec, out, format, fetch=options.online())
+    result = export(spec, out, format, fetch=options.online(), upgrade=upgrade)
     text.diagnostics(result.warnings)
     for path in result.files:
         text.say(str(path))

@@ -37,7 +37,15 @@ class Export:
     warnings: list[Diagnostic]
 
 
-def export(source: SpecSource, out: str | Path, format: str = "tofu", fetch: bool = True) -> Export:
+def export(
+    source: SpecSource,
+    out: str | Path,
+    format: str = "tofu",
+    fetch: bool = True,
+    *,
+    upgrade: bool = False,
+) -> Export:
+    """With `upgrade`, pools that were exported with an older boot get this gpuyard's."""
     if format not in FORMATS:
         raise GpuyardError(f"there is no format {format}", suggest(format, FORMATS))
     compiler.refuse_shared_state(source, "an export")
@@ -45,6 +53,7 @@ def export(source: SpecSource, out: str | Path, format: str = "tofu", fetch: boo
     lock = folder / LOCK_FILE
     earlier = formats.read(lock)
     record = compiler.new_record() if earlier is None else Record.from_json(earlier, str(lock))
+    record = record.upgraded() if upgrade else record
     spec = compiler.check(source, record, fetch=fetch).require().blueprint.spec
     if record.name not in ("", spec.name):
         raise GpuyardError(f"{folder} holds the export of {record.name}", "choose another folder")

@@ -26,6 +26,8 @@ class Mount:
 
 @dataclass(frozen=True)
 class Boot:
+    """A new field that nodes depend on must also be listed in `revision.py`."""
+
     cluster: str
     pool: str
     user: str
@@ -42,4 +44,5 @@ class Boot:
     hooks: str = ""
     """Shell functions for what differs between clouds: the text of `clouds/NAME/node.sh`."""
     facts: Mapping[str, Text] = field(default_factory=dict)
-    """Shell variables that those functions read, such as the region."""
+    """Shell variables that those functions read, such as the region. They count as settings."""
+    version: int = BOOT_VERSION

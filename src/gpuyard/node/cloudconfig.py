@@ -5,13 +5,13 @@ It is written here, not by a YAML library, because parts of it are not known unt
 """
 
 import base64
+import gzip
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 
 from gpuyard.errors import GpuyardError
 from gpuyard.graph import Text, join
-from gpuyard.node import packing
 
 INDENT = "    "
 # What a literal block keeps: plain lines, the first of which sets the indentation.
@@ -51,7 +51,7 @@ def template_file(path: str, lines: Sequence[Text]) -> Text:
 
 @lru_cache(maxsize=32)
 def packed_file(path: str, text: str) -> str:
-    packed = packing.gzip(text.encode())
+    packed = gzip.compress(text.encode(), mtime=0)
     return f"- path: {path}\n  encoding: gz+b64\n  content: {base64.b64encode(packed).decode()}\n"
 
 

@@ -6,12 +6,14 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import Self
 
 from gpuyard.errors import GpuyardError
-from gpuyard.graph import Base64, Json, Ref, Template, Text, Value, join
-from gpuyard.node import cloudconfig, scripts
+from gpuyard.graph import Base64, Digest, Json, Ref, Template, Text, Value, join
+from gpuyard.node import cloudconfig, revision, scripts
 from gpuyard.node.boot import Boot, Mount
 from gpuyard.node.server import KEY_VARIABLE, LOADING_STEP, PORT, Server, container
+from gpuyard.node.v1 import userdata as v1
 
 SCRATCH = "/scratch"
 UNITS = "/etc/systemd/system"
@@ -44,7 +46,30 @@ class Step:
     """Functions that its arguments or files name."""
 
 
+@dataclass(frozen=True)
+class UserData:
+    """User data for a graph, with what is to make the cloud replace the machines that have it."""
+
+    text: Text
+    revision: Text | None = None
+    """None for a frozen boot, whose bytes change only with its settings and so serve as one."""
+
+    @classmethod
+    def of(cls, boot: Boot) -> Self:
+        return cls(user_data(boot), None if boot.version == 1 else revision.of(boot))
+
+    def ignored(self, attribute: str) -> list[str]:
+        """For `ignore_changes`, so that an edit to our scripts changes nothing that runs."""
+        return [attribute] if self.revision else []
+
+    def stamped(self, text: str) -> Text:
+        """`text` with the revision, for an attribute whose change replaces its resource."""
+        return join(text, "-", self.revision) if self.revision else text
+
+
 def user_data(boot: Boot) -> Text:
+    if boot.version == 1:
+        return v1.user_data(boot)
     steps = list(_steps(boot))
     calls = {"begin_boot", "step", "end_boot"}
     calls.update(name for step in steps for name in (step.function, *step.calls))
@@ -62,8 +87,8 @@ def user_data(boot: Boot) -> Text:
 
 
 def jumphost_user_data(user: str, public_keys: tuple[str, ...]) -> Text:
-    limits = _own_file("/etc/ssh/sshd_config.d/10-gpuyard.conf", "jumphost-sshd.conf")
-    return cloudconfig.document(user, public_keys, [limits])
+    """It has one boot only, so that no upgrade replaces it."""
+    return v1.jumphost_user_data(user, public_keys)
 
 
 def size(text: Text) -> int:
@@ -77,13 +102,15 @@ def size(text: Text) -> int:
             return sum(size(part) for part in parts)
         case Base64(inner):
             return (size(inner) + 2) // 3 * 4
+        case Digest(_, length):
+            return length
         case Json(value):
             return _json_size(value)
 
 
 def _json_size(value: Value) -> int:
     match value:
-        case str() | Ref() | Template() | Json() | Base64():
+        case str() | Ref() | Template() | Json() | Base64() | Digest():
             return 2 + size(value) * len("\\u003c")
         case Mapping():
             return _json_size([*value, *value.values()])

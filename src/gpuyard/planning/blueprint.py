@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gpuyard.catalog import Machine
 from gpuyard.diagnostics import KeyPath
+from gpuyard.node.boot import BOOT_VERSION
 from gpuyard.node.server import KEY_VARIABLE, Server
 from gpuyard.planning.access import AccessPlan
 from gpuyard.planning.record import Record
@@ -98,6 +99,7 @@ class PoolPlan:
     """Empty where the user's subnets, or the cloud, decide."""
     one_zone: bool = False
     serve: ServePlan | None = None
+    boot_version: int = BOOT_VERSION
 
     @property
     def balanced(self) -> bool:

@@ -6,6 +6,7 @@ from importlib import resources
 
 from gpuyard.graph import Ref, Text
 from gpuyard.node.boot import Boot, Mount
+from gpuyard.node.v1 import scripts as v1
 from gpuyard.planning.blueprint import Blueprint, PoolPlan
 
 _PLACEHOLDER = Ref("placeholder", ())
@@ -45,8 +46,9 @@ def boot_of(
         setup=pool.spec.setup,
         publish_gpu_load=bool(pool.scale_on and pool.scale_on.gpu),
         server=pool.serve.server if pool.serve else None,
-        hooks=_hooks(package),
+        hooks=v1.hooks(blueprint.spec.cloud) if pool.boot_version == 1 else _hooks(package),
         facts=facts,
+        version=pool.boot_version,
     )
 
 

@@ -6,6 +6,7 @@ from ipaddress import IPv4Network
 
 from gpuyard.catalog import Machine
 from gpuyard.diagnostics import MISSING_KEY, Code, Diagnostic, has_errors
+from gpuyard.node.boot import BOOT_VERSION
 from gpuyard.planning import addresses, machines, serving, zones
 from gpuyard.planning.access import AccessPlan
 from gpuyard.planning.blueprint import (
@@ -72,6 +73,7 @@ class _Planner:
             overrides=self.overrides,
             images={image.name: image.pinned for image in draft.images if image.pinned},
             choices=self.choices.made,
+            boot_versions={name: pool.boot_version for name, pool in pools.items()},
         )
         return replace(draft, subnets=subnets, record=record)
 
@@ -97,6 +99,7 @@ class _Planner:
             image=self._image(f"pools.{name}", pool.image, machine),
             one_zone=bool(fabric or zonal or pool.capacity.reserved),
             serve=serve,
+            boot_version=self.context.record.boot_versions.get(name, BOOT_VERSION),
         )
 
     def _shape(self, name: str) -> Shape | None:

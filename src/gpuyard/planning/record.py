@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any, Self, TypeVar
 
 from gpuyard.node.boot import BOOT_VERSION
+from gpuyard.provider.encoding import encode
 from gpuyard.state.formats import RECORD
 
 T = TypeVar("T")
@@ -61,8 +62,9 @@ class Record:
         return [pool for pool, version in self.boot_versions.items() if version < BOOT_VERSION]
 
     def upgraded(self) -> Self:
-        """Planned from this, each pool gets this gpuyard's boot."""
-        return replace(self, boot_versions={})
+        """Planned from this, each pool with an older boot gets this gpuyard's."""
+        kept = {pool: v for pool, v in self.boot_versions.items() if v >= BOOT_VERSION}
+        return replace(self, boot_versions=kept)
 
     def retired(self, remains: str, protected: list[str]) -> Self:
         """After such a `down`: what a later `up` needs to find its storage, and no more."""
@@ -113,4 +115,4 @@ class Choices:
 
 
 def _plain(value: object) -> Any:
-    return json.loads(json.dumps(value, default=str))
+    return json.loads(encode(value))

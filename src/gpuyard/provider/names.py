@@ -5,11 +5,11 @@ A resource's label in the graph says what in the spec it belongs to (`pool_train
 """
 
 import hashlib
-import json
 import re
 from collections.abc import Sequence
 
 from gpuyard.diagnostics import KeyPath
+from gpuyard.provider.encoding import encode
 
 JUMPHOST = "jumphost"
 
@@ -36,7 +36,7 @@ def id_in(name: str) -> str | None:
 
 
 def digest(value: object, length: int) -> str:
-    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:length]
+    return hashlib.sha256(encode(value).encode()).hexdigest()[:length]
 
 
 def pool_label(name: str) -> str:

@@ -1,6 +1,7 @@
 """Makes the calls: registers a graph's resources with Pulumi, as children of one component."""
 
 import base64
+import hashlib
 import json
 from collections.abc import Mapping
 from functools import reduce
@@ -11,7 +12,7 @@ import pulumi
 from pulumi import Output, ResourceOptions
 
 from gpuyard.errors import GpuyardError, needs_extra
-from gpuyard.graph import Base64, Json, Template, without_none
+from gpuyard.graph import Base64, Digest, Json, Template, without_none
 from gpuyard.provider.pulumi import Kind
 from gpuyard.pulumi.calls import Block, Call, Calls, Read, table_key
 from gpuyard.pulumi.placeholders import Placeholders
@@ -100,6 +101,8 @@ class Bridge:
                 return Output.concat(*map(self.value, parts))
             case Base64(inner):
                 return Output.from_input(self.value(inner)).apply(_base64)
+            case Digest(inner, length):
+                return Output.from_input(self.value(inner)).apply(lambda t: _sha256(t)[:length])
             case Json(inner):
                 return Output.from_input(self.value(inner)).apply(_json)
             case Mapping():
@@ -135,6 +138,10 @@ def _follow(value: Any, steps: list[str | int], as_text: bool) -> Any:
 
 def _base64(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _json(value: Any) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuyard.errors import GpuyardError
-from gpuyard.graph import Base64, Graph, Json, Ref, Resource, Template, Value
+from gpuyard.graph import Base64, Digest, Graph, Json, Ref, Resource, Template, Value
 from gpuyard.provider.pulumi import ARGS_CLASS, Kind, Sdk
 from gpuyard.pulumi import sdks
 
@@ -79,13 +79,22 @@ def sdk_name(key: str, fields: Mapping[str, Kind], where: str) -> str:
 
 def _ignored(path: str, fields: Mapping[str, Kind], where: str) -> str:
     """The SDK puts a lone name into the engine's spelling, but passes a longer path as it is."""
+    if found := re.fullmatch(r'(\w+)(\[".+"\])', path):
+        name = sdk_name(found[1], fields, where)
+        if fields[name] != "map":
+            raise GpuyardError(f"{where}: {found[1]} is no map in Pulumi's SDK")
+        return _camel(name) + found[2]
     key, _, inner = path.partition("[0].")
     name = sdk_name(key, fields, where)
     if not inner:
         return name
     if not isinstance(block := fields[name], dict):
         raise GpuyardError(f"{where}: {key} is no lone block in Pulumi's SDK")
-    return re.sub(r"_(.)", lambda at: at[1].upper(), f"{name}.{sdk_name(inner, block, where)}")
+    return _camel(f"{name}.{sdk_name(inner, block, where)}")
+
+
+def _camel(name: str) -> str:
+    return re.sub(r"_(.)", lambda at: at[1].upper(), name)
 
 
 def _in_order(graph: Graph) -> Iterator[Resource]:
@@ -166,6 +175,8 @@ class _Translator:
                 return Template(tuple(map(self._text, parts)))
             case Base64(inner):
                 return Base64(self._text(inner))
+            case Digest(inner, length):
+                return Digest(self._text(inner), length)
             case Json(inner):
                 return Json(self.plain(inner))
             case Mapping():

@@ -48,7 +48,10 @@ class Mount:
 
 
 class GpuCluster(pulumi.ComponentResource):
-    """`spec` is a path, a dict or a `Spec`. `lock` moves the file that keeps its choices."""
+    """`spec` is a path, a dict or a `Spec`. `lock` moves the file that keeps its choices.
+
+    With `upgrade`, pools that were made with an older boot get this gpuyard's.
+    """
 
     cluster_id: str
     jumphost: Host | None
@@ -70,13 +73,15 @@ class GpuCluster(pulumi.ComponentResource):
         opts: ResourceOptions | None = None,
         *,
         lock: str | os.PathLike[str] | None = None,
+        upgrade: bool = False,
     ) -> None:
         with without_traceback():
             placeholders = Placeholders(
                 spec, lambda real: compiler.check(real, memory.record).require()
             )
             compiler.refuse_shared_state(placeholders.spec, "a Pulumi program")
-            memory = Memory(name, placeholders.spec, Path(lock) if lock else default_lock(name))
+            lock = Path(lock) if lock else default_lock(name)
+            memory = Memory(name, placeholders.spec, lock, upgrade)
             calls = translate(memory.compiled.graph())
             super().__init__(TYPE, name, None, opts)
             for warning in memory.compiled.unattended_warnings():

@@ -34,7 +34,7 @@ def default_lock(name: str) -> Path:
 class Memory:
     """Making one plans the cluster, and writes nothing."""
 
-    def __init__(self, name: str, source: SpecSource, lock: Path) -> None:
+    def __init__(self, name: str, source: SpecSource, lock: Path, upgrade: bool) -> None:
         self.source = source
         self.lock = lock
         fresh = Record(digest([pulumi.get_project(), pulumi.get_stack(), name], 12))
@@ -44,6 +44,7 @@ class Memory:
             # A cluster cannot move, but the file outlives `pulumi destroy`. The state will tell.
             self.earlier = None
         record, self.new_key = self.earlier or fresh, None
+        record = record.upgraded() if upgrade else record
         if draft and not draft.spec.access.ssh_key and not record.public_key:
             public_key = keys.public_half(record.id)
             if not public_key:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpuyard.graph import Base64, Graph, Json, Resource, Template
+from gpuyard.graph import Base64, Digest, Graph, Json, Resource, Template
 from gpuyard.provider.pulumi import PULUMI
 from gpuyard.pulumi.calls import Block, Call, Calls, Read, translate
 
@@ -19,6 +19,7 @@ Its names hold one id, so an account can have one stack of this project.
 """
 
 import base64
+import hashlib
 
 import pulumi
 import {sdk.package} as {sdk.name}
@@ -26,6 +27,11 @@ import {sdk.package} as {sdk.name}
 
 def encode(text):
     return base64.b64encode(text.encode()).decode()
+
+
+def digest(length, *parts):
+    text = pulumi.Output.concat(*parts)
+    return text.apply(lambda known: hashlib.sha256(known.encode()).hexdigest()[:length])
 
 '''
 
@@ -185,6 +191,8 @@ class _Printer:
             case Base64(inner):
                 parts = [("", self._value(part)) for part in _parts(inner)]
                 return _Group("pulumi.Output.concat(", parts, ").apply(encode)")
+            case Digest(inner, length):
+                return _invocation("digest", [str(length), *map(self._value, _parts(inner))])
             case Json(inner):
                 style = {"sort_keys": "True", "separators": '(",", ":")'}
                 return _invocation("pulumi.Output.json_dumps", [self._value(inner)], **style)

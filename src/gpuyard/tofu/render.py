@@ -5,7 +5,18 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gpuyard.graph import Base64, Graph, Json, Provider, Ref, Resource, Template, Text, Value
+from gpuyard.graph import (
+    Base64,
+    Digest,
+    Graph,
+    Json,
+    Provider,
+    Ref,
+    Resource,
+    Template,
+    Text,
+    Value,
+)
 
 MAIN_FILE = "main.tf.json"
 
@@ -48,7 +59,7 @@ def _body(resource: Resource) -> dict[str, Any]:
 def _value(value: Value) -> Any:
     """In this syntax every string is a template, the keys of a map too."""
     match value:
-        case str() | Ref() | Template() | Json() | Base64():
+        case str() | Ref() | Template() | Json() | Base64() | Digest():
             text = _template(value, quoted=False)
             # OpenTofu stops reading a bare template at a lone carriage return.
             return "${" + _expression(value) + "}" if "\r" in text else text
@@ -106,6 +117,8 @@ def _expression(value: Value) -> str:
             return f"jsonencode({_expression(inner)})"
         case Base64(inner):
             return f"base64encode({_expression(inner)})"
+        case Digest(inner, length):
+            return f"substr(sha256({_expression(inner)}), 0, {length})"
         case str() | Template():
             return f'"{_template(value, quoted=True)}"'
         case Mapping():

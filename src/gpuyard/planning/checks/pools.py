@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from gpuyard.diagnostics import (
     BAD_VALUE,
     CONFLICT,
-    OVER_LIMIT,
     TOKEN,
     UNSUPPORTED,
     Code,
     Diagnostic,
     listed,
 )
-from gpuyard.node import userdata
 from gpuyard.planning.blueprint import Blueprint, PoolPlan
 from gpuyard.provider.capabilities import Feature
 from gpuyard.provider.cloud import Cloud
@@ -147,15 +145,3 @@ def env_holds_no_secret(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnost
             if TOKEN.search(text or ""):
                 message = f"{key} holds what looks like a token"
                 yield SECRET_IN_SPEC.error(pool.at("serve", key), message, hint)
-
-
-def user_data_fits(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:
-    for pool in blueprint.pools.values():
-        size = userdata.size(userdata.user_data(cloud.boot(blueprint, pool)))
-        if size > cloud.user_data_limit:
-            yield OVER_LIMIT.error(
-                pool.at("setup") if pool.spec.setup else pool.at(),
-                f"a node's user data would be {size:,} bytes, "
-                f"and {cloud.title} takes {cloud.user_data_limit:,}",
-                "shorten setup and env, or have setup fetch a longer script",
-            )

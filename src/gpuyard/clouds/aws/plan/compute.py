@@ -10,7 +10,7 @@ from gpuyard.clouds.aws.plan.storage import Stores
 from gpuyard.clouds.aws.plan.tags import named
 from gpuyard.graph import Base64, Graph, Resource, Text, Value, join
 from gpuyard.node.boot import Boot
-from gpuyard.node.userdata import jumphost_user_data, user_data
+from gpuyard.node.userdata import UserData, jumphost_user_data, size
 from gpuyard.planning.blueprint import NODE_TAG, Blueprint, PoolPlan
 from gpuyard.planning.boot import boot_of
 from gpuyard.provider.names import JUMPHOST
@@ -58,6 +58,7 @@ class PoolBuilder:
 
     def build(self) -> dict[str, Value]:
         """Add the pool, and give its part of the outputs."""
+        self.user_data = UserData.of(boot(self.blueprint, self.pool, self.stores.sources))
         self.profile = roles.instance_profile(self.graph, self.blueprint, self.pool)
         self.placement = self._placement()
         self.groups = [self.firewall.nodes]
@@ -86,17 +87,20 @@ class PoolBuilder:
             "encrypted": "true",
             "delete_on_termination": "true",
         }
+        room = 128 - size(self.user_data.stamped(""))
+        name = self.blueprint.name(pool.name, limit=room, varies_with=[label, pool.image.name])
+        floating = ["image_id"] if images.floats(pool.image) else []
         return graph.add(
             "aws_launch_template",
             label,
-            # A new name makes a new template, which takes the image that would else be ignored.
-            name=self.blueprint.name(pool.name, limit=128, varies_with=[label, pool.image.name]),
+            # A new name makes a new template, which takes the values that would else be ignored.
+            name=self.user_data.stamped(name),
             image_id=images.ami(graph, pool.image),
-            ignore_changes=["image_id"] if images.floats(pool.image) else [],
+            ignore_changes=[*floating, *self.user_data.ignored("user_data")],
             instance_type=pool.machine.name,
             key_name=self.key,
             iam_instance_profile={"name": self.profile["name"]},
-            user_data=Base64(user_data(boot(self.blueprint, pool, self.stores.sources))),
+            user_data=Base64(self.user_data.text),
             # Two hops, so that containers on a bridge can use the node's role.
             metadata_options={
                 "http_endpoint": "enabled",

@@ -9,15 +9,16 @@ from gpuyard.clouds.gcp.plan.balancer import Balancer
 from gpuyard.clouds.gcp.plan.fabric import Fabric
 from gpuyard.clouds.gcp.plan.network import Network
 from gpuyard.clouds.gcp.plan.storage import Mounts
-from gpuyard.graph import Graph, Resource, Text, Value, without_none
-from gpuyard.node import userdata
+from gpuyard.graph import Graph, Resource, Text, Value, join, without_none
 from gpuyard.node.boot import Boot
+from gpuyard.node.userdata import UserData, jumphost_user_data
 from gpuyard.planning.blueprint import Blueprint, PoolPlan
 from gpuyard.planning.boot import boot_of
 from gpuyard.provider import names
 
 JUMPHOST_DISK = 20
 FLEX_START_SECONDS = 7 * 24 * 3600
+USER_DATA = 'metadata["user-data"]'
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def jumphost(graph: Graph, blueprint: Blueprint, main: Network) -> dict[str, Val
         region=blueprint.spec.region,
         labels=labels,
     )
-    user_data = userdata.jumphost_user_data(blueprint.spec.access.user, blueprint.public_keys)
+    user_data = UserData(jumphost_user_data(blueprint.spec.access.user, blueprint.public_keys))
     disk: Value = {
         "image": images.source(plan.image),
         "size": JUMPHOST_DISK,
@@ -69,7 +70,7 @@ def jumphost(graph: Graph, blueprint: Blueprint, main: Network) -> dict[str, Val
         "labels": labels,
         "metadata": _metadata(user_data),
     }
-    return _host(_instance(graph, blueprint, names.JUMPHOST, attributes), public=True)
+    return _host(_instance(graph, blueprint, names.JUMPHOST, attributes, user_data), public=True)
 
 
 def pool(
@@ -77,7 +78,7 @@ def pool(
 ) -> dict[str, Value]:
     """Add a pool, and return its outputs."""
     account, grants = roles.build(graph, blueprint, at.main, plan)
-    user_data = userdata.user_data(boot(blueprint, plan, at.main.project, at.mounts))
+    user_data = UserData.of(boot(blueprint, plan, at.main.project, at.mounts))
     shared: dict[str, Value] = {
         "machine_type": plan.machine.name,
         "guest_accelerator": _accelerators(plan),
@@ -95,16 +96,21 @@ def pool(
     ready = [*at.main.ready, *at.fabric.ready, *at.mounts.ready, *grants]
     if not plan.static:
         front = Balancer(graph, blueprint, at.main, plan, plan.serve) if plan.serve else None
-        template = _template(graph, blueprint, plan, shared)
+        template = _template(graph, blueprint, plan, shared, user_data)
         return groups.build(
             graph, blueprint, plan, template, ready + (at.proxies if front else []), front
         )
-    nodes = (_static(graph, blueprint, plan, i, shared, ready) for i in range(plan.nodes.start))
+    turns = range(plan.nodes.start)
+    nodes = (_static(graph, blueprint, plan, i, shared, user_data, ready) for i in turns)
     return {"nodes": [_host(node, blueprint.access.public_nodes) for node in nodes]}
 
 
 def _template(
-    graph: Graph, blueprint: Blueprint, plan: PoolPlan, shared: dict[str, Value]
+    graph: Graph,
+    blueprint: Blueprint,
+    plan: PoolPlan,
+    shared: dict[str, Value],
+    user_data: UserData,
 ) -> Resource:
     """A template cannot change, nor go while in use, so its successor is made first."""
     disk: Value = {
@@ -123,7 +129,7 @@ def _template(
         disk=[disk],
         create_before_destroy=True,
         # The prefix never changes, and a template that was adopted does not know it.
-        ignore_changes=["name_prefix"],
+        ignore_changes=["name_prefix", *user_data.ignored(USER_DATA)],
     )
     template.attributes |= without_none(shared)
     return template
@@ -135,6 +141,7 @@ def _static(
     plan: PoolPlan,
     index: int,
     shared: dict[str, Value],
+    user_data: UserData,
     ready: list[Resource],
 ) -> Resource:
     disk: Value = {
@@ -152,12 +159,17 @@ def _static(
         "boot_disk": {"initialize_params": disk},
         "scratch_disk": bundled or None,
     }
-    return _instance(graph, blueprint, f"{plan.label}_{index}", own | shared, ready)
+    return _instance(graph, blueprint, f"{plan.label}_{index}", own | shared, user_data, ready)
 
 
-def _metadata(user_data: Text) -> dict[str, Value]:
+def _metadata(user_data: UserData) -> dict[str, Value]:
     """Only the spec's keys get in, whatever the project's own settings are."""
-    return {"user-data": user_data, "block-project-ssh-keys": "TRUE", "enable-oslogin": "FALSE"}
+    return {
+        "user-data": user_data.text,
+        "block-project-ssh-keys": "TRUE",
+        "enable-oslogin": "FALSE",
+        "gpuyard-revision": user_data.revision,
+    }
 
 
 def _instance(
@@ -165,6 +177,7 @@ def _instance(
     blueprint: Blueprint,
     label: str,
     attributes: dict[str, Value],
+    user_data: UserData,
     ready: Iterable[Resource] = (),
 ) -> Resource:
     """A machine that is replaced when anything but its labels changes.
@@ -176,13 +189,14 @@ def _instance(
     settings = without_none(attributes)
     own = blueprint.spec.network
     place = own.id or own.cidr, own.subnets, own.public_subnets
-    revision = names.digest([settings | {"labels": None}, place], 12)
+    left_out = dict.fromkeys(["labels", "metadata"] if user_data.revision else ["labels"])
+    revision = user_data.stamped(names.digest([settings | left_out, place], 12))
     instance = graph.add(
         "google_compute_instance",
         label,
-        metadata_startup_script=f"#!/bin/sh\n# gpuyard revision {revision}\n",
+        metadata_startup_script=join("#!/bin/sh\n# gpuyard revision ", revision, "\n"),
         # The provider guesses an image's family from its name, and replaces it on a wrong guess.
-        ignore_changes=["boot_disk"],
+        ignore_changes=["boot_disk", *user_data.ignored(USER_DATA)],
         depends_on=ready,
         long_timeouts=["create", "delete"],
     )

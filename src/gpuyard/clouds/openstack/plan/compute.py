@@ -10,7 +10,7 @@ from gpuyard.clouds.openstack.plan.storage import Client, Stores
 from gpuyard.clouds.openstack.plan.tags import is_id
 from gpuyard.graph import Graph, Resource, Text, Value
 from gpuyard.node.boot import Boot
-from gpuyard.node.userdata import jumphost_user_data, user_data
+from gpuyard.node.userdata import UserData, jumphost_user_data
 from gpuyard.planning.blueprint import NODE_TAG, Blueprint, Image, PoolPlan
 from gpuyard.planning.boot import boot_of
 from gpuyard.provider.names import JUMPHOST, digest
@@ -38,7 +38,7 @@ class Design:
     flavor: str
     image: Image
     disk: Disk
-    user_data: Text
+    user_data: UserData
     security_groups: Sequence[Text]
     public: bool
     needs: Sequence[Resource]
@@ -49,7 +49,8 @@ class Design:
     @cached_property
     def _revision(self) -> str:
         disk = self.disk.size, self.disk.type
-        return digest([self.flavor, self.image.name, disk, self.user_data, self.rests_on], 12)
+        frozen = None if self.user_data.revision else self.user_data.text
+        return digest([self.flavor, self.image.name, disk, frozen, self.rests_on], 12)
 
     def hints(self, zone: str | None) -> dict[str, Value]:
         """Schedulers ignore a hint that they do not know, but changing one replaces a resource.
@@ -57,7 +58,8 @@ class Design:
         So a server and its volume are always replaced together. The provider would otherwise
         boot a new server from the old disk, or resize and rebuild a running one unasked.
         """
-        return {"additional_properties": {"gpuyard-revision": digest([self._revision, zone], 12)}}
+        revision = self.user_data.stamped(digest([self._revision, zone], 12))
+        return {"additional_properties": {"gpuyard-revision": revision}}
 
 
 @dataclass
@@ -76,7 +78,7 @@ class Servers:
             pool.machine.name,
             pool.image,
             pool.spec.disk,
-            user_data(boot(self.blueprint, pool, self.stores.sources)),
+            UserData.of(boot(self.blueprint, pool, self.stores.sources)),
             [self.firewall.nodes.id, *self.firewall.users_own],
             public=self.blueprint.access.public_nodes,
             needs=self.firewall.nodes.rules,
@@ -105,7 +107,7 @@ class Servers:
             plan.machine.name,
             plan.image,
             jumphost_disk(blueprint),
-            jumphost_user_data(blueprint.spec.access.user, blueprint.public_keys),
+            UserData(jumphost_user_data(blueprint.spec.access.user, blueprint.public_keys)),
             [self.firewall.jumphost.id],
             public=True,
             needs=(),
@@ -138,6 +140,8 @@ class Servers:
         client = Client(label, port["all_fixed_ips"][0], floating["address"] if floating else None)
         admitted = design.stores.admit(client) if design.stores else ()
         image, local = design.image.pinned or design.image.name, design.disk.ephemeral
+        # Operators rename and withdraw images, and the provider reads back what it finds.
+        read_back = ["image_id", "image_name"] if local else []
         server = self.graph.add(
             "openstack_compute_instance_v2",
             label,
@@ -145,15 +149,14 @@ class Servers:
             flavor_name=design.flavor,
             availability_zone=zone,
             key_pair=self.key["name"] if self.key else None,
-            user_data=design.user_data,
+            user_data=design.user_data.text,
             metadata={NODE_TAG: node},
             network=[{"port": port["id"]}],
             scheduler_hints=[{"group": group, **hints}],
             image_id=image if local and is_id(image) else None,
             image_name=image if local and not is_id(image) else None,
             block_device=None if local else [self._volume(label, name, design, hints)],
-            # Operators rename and withdraw images, and the provider reads back what it finds.
-            ignore_changes=["image_id", "image_name"] if local else [],
+            ignore_changes=[*read_back, *design.user_data.ignored("user_data")],
             depends_on=[*self.network.routing, *design.needs, *admitted, *filter(None, [floating])],
         )
         addresses = {"private_ip": client.private_ip, "public_ip": client.public_ip}

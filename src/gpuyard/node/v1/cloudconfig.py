@@ -1,0 +1,74 @@
+"""How version 1 writes cloud-init's YAML. Frozen."""
+
+import base64
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from gpuyard.errors import GpuyardError
+from gpuyard.graph import Text, join
+from gpuyard.node.v1 import packing
+
+INDENT = "    "
+# What a literal block keeps: plain lines, the first of which sets the indentation.
+FITS_BLOCK = re.compile(r"[!-~][ -~\t\n]*")
+ESCAPES = {"\n": "\\n", "\t": "\\t", '"': '\\"', "\\": "\\\\"}
+
+
+def document(
+    user: str, public_keys: Sequence[str], files: Sequence[Text], commands: Sequence[str] = ()
+) -> Text:
+    lines = [
+        "#cloud-config",
+        "users:",
+        "- default",
+        f"- name: {quoted(user)}",
+        "  shell: /bin/bash",
+        "  sudo: ALL=(ALL) NOPASSWD:ALL",
+    ]
+    if public_keys:
+        lines += ["  ssh_authorized_keys:", *(f"  - {quoted(key)}" for key in public_keys)]
+    if commands:
+        lines += ["runcmd:", *(f"- {quoted(command)}" for command in commands)]
+    return join("\n".join(lines), "\nwrite_files:\n", *files)
+
+
+def text_file(path: str, text: str, *, executable: bool = False) -> str:
+    """A file that people can read in the user data."""
+    mode = "  permissions: '0755'\n" if executable else ""
+    return f"- path: {path}\n{mode}  content: {_block(text) or quoted(text)}\n"
+
+
+def template_file(path: str, lines: Sequence[Text]) -> Text:
+    """A file of plain lines, left as they are so that an engine can fill in their references."""
+    parts = (part for line in lines for part in (INDENT, line, "\n"))
+    return join(f"- path: {path}\n  content: |\n", *parts)
+
+
+@lru_cache(maxsize=32)
+def packed_file(path: str, text: str) -> str:
+    packed = packing.gzip(text.encode())
+    return f"- path: {path}\n  encoding: gz+b64\n  content: {base64.b64encode(packed).decode()}\n"
+
+
+def quoted(text: str) -> str:
+    return '"' + re.sub(r'[^ -~]|["\\]', lambda found: _escape(found[0]), text) + '"'
+
+
+def _escape(character: str) -> str:
+    code = ord(character)
+    if 0xD800 <= code <= 0xDFFF:
+        raise GpuyardError(
+            f"U+{code:04X} is half of a surrogate pair, so no file on a node can hold it",
+            "write the character itself",
+        )
+    return ESCAPES.get(character) or (f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}")
+
+
+def _block(text: str) -> str | None:
+    # Blank space at the end would not survive a cloud or an engine that trims the document.
+    body = text.removesuffix("\n")
+    if not FITS_BLOCK.fullmatch(body) or body[-1].isspace():
+        return None
+    lines = (INDENT + line if line else "" for line in body.split("\n"))
+    return "\n".join(["|-" if body == text else "|", *lines])

@@ -1,0 +1,181 @@
+"""The user data of a version-1 node, and of every jump host. Frozen."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from gpuyard.errors import GpuyardError
+from gpuyard.graph import Text, join
+from gpuyard.node.boot import Boot, Mount
+from gpuyard.node.server import Server
+from gpuyard.node.v1 import cloudconfig, scripts
+from gpuyard.node.v1.server import KEY_VARIABLE, LOADING_STEP, PORT, container, environment
+
+SCRATCH = "/scratch"
+UNITS = "/etc/systemd/system"
+# Current stacks find their fabric unaided. Huge pages make a data loader's fork run out of memory.
+FABRIC_ENV = {"efa": {"FI_EFA_USE_HUGE_PAGE": "0"}}
+SYSTEM_FILES = {
+    f"{UNITS}/gpuyard-boot.service": "gpuyard-boot.service",
+    "/etc/profile.d/zz-gpuyard.sh": "profile.sh",
+    "/etc/security/limits.d/gpuyard.conf": "limits.conf",
+    "/etc/systemd/logind.conf.d/gpuyard.conf": "logind.conf",
+    "/etc/needrestart/conf.d/gpuyard.conf": "needrestart.conf",
+    "/etc/apt/apt.conf.d/60gpuyard": "apt.conf",
+}
+FACTS = ("REGION", "GROUP", "PROJECT")
+START = "systemctl daemon-reload && systemctl enable --now --no-block gpuyard-boot"
+
+
+@dataclass(frozen=True)
+class Step:
+    """A call of a shell function that must succeed for the node to be ready."""
+
+    name: str
+    function: str
+    arguments: tuple[Text, ...] = ()
+    """Shell words, already quoted."""
+    files: tuple[str, ...] = ()
+    """Entries of `write_files` that it needs."""
+    calls: tuple[str, ...] = ()
+    """Functions that its arguments or files name."""
+
+
+def user_data(boot: Boot) -> Text:
+    steps = list(_steps(boot))
+    calls = {"begin_boot", "step", "end_boot"}
+    calls.update(name for step in steps for name in (step.function, *step.calls))
+    files = [
+        cloudconfig.template_file("/etc/gpuyard/facts", _facts(boot)),
+        cloudconfig.template_file("/etc/gpuyard/boot", _boot_script(steps)),
+        cloudconfig.text_file("/etc/gpuyard/env", _exports(_environment(boot))),
+        *(file for step in steps for file in step.files),
+        *(_own_file(path, name) for path, name in SYSTEM_FILES.items()),
+        cloudconfig.packed_file(
+            "/etc/gpuyard/steps", scripts.library(boot.hooks, frozenset(calls))
+        ),
+    ]
+    return cloudconfig.document(boot.user, boot.public_keys, files, [START])
+
+
+def jumphost_user_data(user: str, public_keys: tuple[str, ...]) -> Text:
+    limits = _own_file("/etc/ssh/sshd_config.d/10-gpuyard.conf", "jumphost-sshd.conf")
+    return cloudconfig.document(user, public_keys, [limits])
+
+
+def _steps(boot: Boot) -> Iterator[Step]:
+    """The boot, in order."""
+    if not _scratch_mount(boot):
+        yield Step("scratch", "make_scratch", (SCRATCH,))
+    # A mount inside another comes after it.
+    for mount in sorted(boot.mounts, key=lambda mount: len(PurePosixPath(mount.path).parts)):
+        yield _mount_step(mount)
+    if boot.secrets:
+        pairs = ((_variable(name), _word(where)) for name, where in boot.secrets.items())
+        yield Step("secrets", "load_secrets", tuple(word for pair in pairs for word in pair))
+    if boot.gpus:
+        yield Step("driver", "ensure_driver", (str(boot.gpus), _word(boot.gpu or "")))
+    if boot.publish_gpu_load:
+        units = ("gpuyard-load.service", "gpuyard-load.timer")
+        files = tuple(_own_file(f"{UNITS}/{unit}", unit) for unit in units)
+        yield Step("GPU metric", "start_gpu_load", files=files)
+    yield Step("tools", "ensure_tools")
+    if boot.setup:
+        script = cloudconfig.text_file("/etc/gpuyard/setup", boot.setup, executable=True)
+        yield Step("setup", "run_setup", files=(script,))
+    if boot.server:
+        yield from _server_steps(boot, boot.server)
+
+
+def _server_steps(boot: Boot, server: Server) -> Iterator[Step]:
+    if script := server.command:
+        script = script if script.startswith("#!") else f"#!/bin/bash -e\n{script}"
+    else:
+        yield Step("vLLM image", "pull_server", (_word(server.image),), calls=("run_vllm",))
+        folders = [SCRATCH, *(mount.path for mount in boot.mounts)]
+        words = container(server, [*_environment(boot), *boot.secrets], folders)
+        script = f"#!/bin/bash\n. /etc/gpuyard/steps\nrun_vllm {' '.join(map(_word, words))}\n"
+    unit = scripts.file("gpuyard-serve.service")
+    unit += f"User={boot.user if server.command else 'root'}\n"
+    files = (
+        cloudconfig.text_file("/etc/gpuyard/serve", script, executable=True),
+        cloudconfig.text_file(f"{UNITS}/gpuyard-serve.service", unit),
+    )
+    keyed = ("keyed",) if KEY_VARIABLE in boot.secrets else ()
+    arguments = (str(PORT), _word(server.health), str(server.startup), *keyed)
+    yield Step(LOADING_STEP, "start_server", arguments, files)
+
+
+def _mount_step(mount: Mount) -> Step:
+    function = f"mount_{mount.type}"
+    mode = "ro" if mount.read_only else "rw"
+    arguments = (function, _plain(mount.source), _word(mount.path), mode)
+    new = ("new",) if mount.new else ()
+    return Step(f"mount {mount.name}", "attach", (*arguments, *new), calls=(function,))
+
+
+def _scratch_mount(boot: Boot) -> Mount | None:
+    """The shared storage that takes the place of the local disks, if any does."""
+    return next((m for m in boot.mounts if PurePosixPath(m.path) == PurePosixPath(SCRATCH)), None)
+
+
+def _boot_script(steps: list[Step]) -> list[Text]:
+    lines: list[Text] = [". /etc/gpuyard/facts", ". /etc/gpuyard/steps", "begin_boot"]
+    for step in steps:
+        arguments = (part for argument in step.arguments for part in (" ", argument))
+        lines.append(join(f"step {_word(step.name)} {step.function}", *arguments))
+    return [*lines, "end_boot"]
+
+
+def _facts(boot: Boot) -> list[Text]:
+    facts = (join(name, "=", _plain(boot.facts[name])) for name in FACTS if name in boot.facts)
+    return [f"LOGIN={_word(boot.user)}", *facts]
+
+
+def _environment(boot: Boot) -> dict[str, str]:
+    ours = {"GPUYARD_CLUSTER": boot.cluster, "GPUYARD_POOL": boot.pool}
+    # Ubuntu 24.04's pip refuses all else but a venv. With this it installs into ~/.local.
+    ours["PIP_BREAK_SYSTEM_PACKAGES"] = "1"
+    scratch = _scratch_mount(boot)
+    if not (scratch and scratch.read_only):
+        ours["HF_HOME"] = f"{SCRATCH}/huggingface"
+    ours |= environment(boot.server) if boot.server else {}
+    return {**ours, **FABRIC_ENV.get(boot.fabric or "", {}), **boot.env}
+
+
+def _exports(env: Mapping[str, str]) -> str:
+    for name, value in env.items():
+        if "\0" in value:
+            raise GpuyardError(f"{name} holds a NUL character, which no environment variable can")
+    return "".join(f"export {_variable(name)}={shlex.quote(env[name])}\n" for name in env)
+
+
+def _own_file(path: str, name: str) -> str:
+    return cloudconfig.text_file(path, scripts.file(name))
+
+
+def _variable(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise GpuyardError(
+            f"{name!r} cannot be the name of an environment variable",
+            "use letters, digits and underscores, and do not start with a digit",
+        )
+    return name
+
+
+def _word(text: str) -> str:
+    """Any text as one bash word, on one line of ASCII."""
+    if re.fullmatch(r"[ -~]*", text):
+        return shlex.quote(text)
+    data = text.encode(errors="surrogatepass")
+    escaped = re.sub(rb"[^ -~]|['\\]", lambda found: b"\\x%02x" % found[0][0], data)
+    return f"$'{escaped.decode()}'"
+
+
+def _plain(text: Text) -> Text:
+    """A bash word with `text` in it untouched, since an engine may yet replace parts of it."""
+    if isinstance(text, str) and re.search(r"['\r\n]", text):
+        raise GpuyardError(f"{text!r} cannot be used on a node: it holds a quote or a line break")
+    return join("'", text, "'")

@@ -1,0 +1,46 @@
+"""Rules about what a pool's nodes boot from."""
+
+from collections.abc import Iterator
+
+from gpuyard.diagnostics import OVER_LIMIT, Code, Diagnostic
+from gpuyard.node import userdata
+from gpuyard.node.boot import BOOT_VERSION
+from gpuyard.planning.blueprint import Blueprint
+from gpuyard.provider.cloud import Cloud
+
+NEWER_BOOT = Code("newer-boot", "A newer gpuyard made the pool, and this one lacks its boot.")
+OLDER_BOOT = Code("older-boot", "This gpuyard has a newer boot than the pool was made with.")
+
+
+def boot_is_known(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:
+    for pool in blueprint.pools.values():
+        if pool.boot_version > BOOT_VERSION:
+            message = (
+                f"{pool.name} has boot version {pool.boot_version}, "
+                f"and this gpuyard has only {BOOT_VERSION}"
+            )
+            yield NEWER_BOOT.error(pool.at(), message, "upgrade gpuyard")
+
+
+def user_data_fits(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:
+    for pool in blueprint.pools.values():
+        size = userdata.size(userdata.user_data(cloud.boot(blueprint, pool)))
+        if size > cloud.user_data_limit:
+            yield OVER_LIMIT.error(
+                pool.at("setup") if pool.spec.setup else pool.at(),
+                f"a node's user data would be {size:,} bytes, "
+                f"and {cloud.title} takes {cloud.user_data_limit:,}",
+                "shorten setup and env, or have setup fetch a longer script",
+            )
+
+
+def older_boots(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    """For an export or Pulumi, which have no `status` to say so."""
+    for name in blueprint.record.older_boots:
+        pool = blueprint.pools[name]
+        message = f"{name} keeps boot version {pool.boot_version}; this gpuyard has {BOOT_VERSION}"
+        hint = (
+            "`gpuyard export --upgrade` or GpuCluster(..., upgrade=True) takes it, "
+            "which replaces static and serving nodes"
+        )
+        yield OLDER_BOOT.warning(pool.at(), message, hint)
