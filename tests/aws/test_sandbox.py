@@ -66,10 +66,16 @@ def test_it_listens_on_loopback_and_is_no_proxy():
     running = process.ensure("aws")
     assert running.url.startswith("http://127.0.0.1:")
     assert running.sealed_env()["HTTPS_PROXY"] == running.url
-    for method, target in (("CONNECT", "127.0.0.1:9"), ("GET", "http://127.0.0.1:9/")):
-        connection = HTTPConnection(running.url.removeprefix("http://"))
+    own = running.url.removeprefix("http://")
+    for method, target, status in (
+        ("CONNECT", "127.0.0.1:9", 403),
+        ("GET", "http://127.0.0.1:9/", 403),
+        ("GET", "http://123456789012.127.0.0.1:9/_gpuyard/token", 403),
+        ("GET", f"http://123456789012.{own}/_gpuyard/token", 200),
+    ):
+        connection = HTTPConnection(own)
         connection.request(method, target)
-        assert connection.getresponse().status == 403
+        assert connection.getresponse().status == status
         connection.close()
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import secrets
 import sys
 import threading
@@ -19,6 +20,7 @@ from gpuyard.sandbox import conditions
 
 def guarded(emulator: WSGIApplication, token: str) -> WSGIApplication:
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        _drop_own_address(environ)
         # The proxy variables of a sandboxed command point here, so a call to any other host fails.
         if environ["REQUEST_METHOD"] == "CONNECT" or not environ["REQUEST_URI"].startswith("/"):
             print(f"refused to reach {environ['REQUEST_URI']}", flush=True)
@@ -32,6 +34,13 @@ def guarded(emulator: WSGIApplication, token: str) -> WSGIApplication:
         return emulator(environ, start_response)
 
     return application
+
+
+def _drop_own_address(environ: WSGIEnvironment) -> None:
+    """S3 Control puts the account's number before this server's address, so it comes by proxy."""
+    own = f"127.0.0.1:{environ['SERVER_PORT']}"
+    if found := re.fullmatch(rf"http://[0-9]{{12}}\.{re.escape(own)}(/.*)", environ["REQUEST_URI"]):
+        environ.update(REQUEST_URI=found[1], RAW_URI=found[1], HTTP_HOST=own)
 
 
 def serve(cloud: str, address_file: Path) -> None:
