@@ -72,6 +72,7 @@ def everything():
             "describe_file_systems": "FileSystems[].FileSystemId",
             "describe_data_repository_associations": "Associations[].AssociationId",
         },
+        "s3": {"list_buckets": "Buckets[?starts_with(Name, 'gy-')].Name"},
         "efs": {"describe_file_systems": "FileSystems[].FileSystemId"},
     }
     found = {instance["InstanceId"] for instance in instances()}

@@ -49,7 +49,6 @@ def store(**keys):
         (spec({"env": {"WANDB_API_KEY": "0123abcd" * 5}}), "secret-in-spec", "pools.train.env.WANDB_API_KEY", "token"),
         (spec({"setup": "hf auth login --token hf_" + "a" * 34}), "secret-in-spec", "pools.train.setup", "token"),
         (spec({"secrets": {"A": "hf-token"}}), "bad-value", "pools.train.secrets.A", "ARN"),
-        (spec({"setup": "".join(f"echo {n**9}\n" for n in range(3000))}), "over-limit", "pools.train.setup", "16,384"),
         (spec(**store(type="lustre", size=3600)), "storage-size", "storage.d.size", "2400 GiB or 4800 GiB"),
         (spec(**store(type="lustre", size=500)), "storage-size", "storage.d.size", "1200 GiB or 2400 GiB"),
         (spec(**store(type="lustre", throughput=300)), "bad-value", "storage.d.throughput", "250"),

@@ -14,6 +14,7 @@ from tests.released import specs
 
 ID = "0123456789ab"
 EDIT = ": an edit that does nothing"
+LONG_SETUP = "".join(f"echo {n} '${{x}} %{{y}} e\u0301' >~/last\n" for n in range(1000)) + "# END\n"
 
 
 def cluster(cloud, **settings):
@@ -26,6 +27,21 @@ def cluster(cloud, **settings):
 def steps_in(user_data):
     packed = re.search(r"encoding: gz\+b64\n  content: (\S+)", user_data)[1]
     return gzip.decompress(base64.b64decode(packed)).decode()
+
+
+def moved(script, root):
+    """With the node's own folders under `root`."""
+    return re.sub(r"/(etc|run|var/lib|var/log)/(?=gpuyard|systemd)", rf"{root}\g<0>", script)
+
+
+def installed(installer, root):
+    """The files that a boot object writes."""
+    subprocess.run(["bash"], input=moved(installer, root).encode(), check=True)
+    return {
+        f"/{path.relative_to(root)}": path.read_text().replace(str(root), "")
+        for path in root.rglob("*")
+        if path.is_file()
+    }
 
 
 class Edited:

@@ -35,7 +35,7 @@ def camel(name):
 def terraform_type(token):
     """None for what no Terraform provider has, such as a component."""
     package, module, name = token.split(":")
-    path = f"{package}.{module.partition('/')[0]}.{name}".lower()
+    path = f"{package}.{module.partition('/')[0]}.{name}".lower().replace(".index.", ".")
     for sdk in map(sdks.of, clouds.names()):
         for type, row in sdk.table.items():
             if type != "version" and f"{sdk.name}.{row['path']}".replace("_", "").lower() == path:

@@ -224,6 +224,16 @@ def test_the_drawn_spec_with_the_most_that_no_example_has(cloud, tmp_path):
     assert_engines_agree(max(specs.drawn(cloud), key=worth)[0], tmp_path)
 
 
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_boot_in_an_object(tmp_path):
+    pools = {"train": {"gpus": "T4:1", "setup": HOSTILE * 400}}
+    run = assert_engines_agree(
+        specs.small(pools=pools, storage={"d": {"type": "nfs"}}), tmp_path, previews=True
+    )
+    assert run.one("aws:s3/bucketObjectv2:BucketObjectv2")
+
+
 def test_the_users_text_stays_text(tmp_path):
     tags = {"snake_case": HOSTILE.replace("\r\n\t", "").replace("\n", ""), "k\"'{x}\\": "no"}
     pool = {"gpus": "T4:1", "setup": HOSTILE * 9, "env": {"NOTE": HOSTILE}}

@@ -9,8 +9,11 @@ import pulumi
 import pytest
 
 from gpuyard import SpecError, clouds
+from gpuyard.errors import GpuyardError
+from gpuyard.node.userdata import size
 from gpuyard.pulumi import GpuCluster, sdks
 from tests.pulumi import engine, specs
+from tests.support import graph_of, one
 
 every_cloud = pytest.mark.parametrize("cloud", clouds.names())
 
@@ -119,3 +122,14 @@ def test_the_revision_follows_the_real_value_of_an_output(key):
         return run.one("aws:ec2/launchTemplate:LaunchTemplate").inputs["name"]
 
     assert template("one") != template("two")
+
+
+def test_an_output_that_makes_user_data_too_large_is_refused():
+    def spec(setup, url):
+        bucket = {"type": "bucket", "url": url, "mount": "/out"}
+        return specs.small(pools={"p": {"gpus": "T4:1", "setup": setup}}, storage={"out": bucket})
+
+    template = one(graph_of(spec("x", "s3://runs")), "aws_launch_template")
+    setup = "x" * (16_384 - size(template.attributes["user_data"].text) - 100)
+    with pytest.raises(GpuyardError, match="too large"):
+        engine.run(lambda: GpuCluster("bert", spec(setup, later(f"s3://runs/{'p' * 200}"))))

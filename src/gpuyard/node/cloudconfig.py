@@ -8,6 +8,7 @@ import base64
 import gzip
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 from gpuyard.errors import GpuyardError
@@ -19,8 +20,18 @@ FITS_BLOCK = re.compile(r"[!-~][ -~\t\n]*")
 ESCAPES = {"\n": "\\n", "\t": "\\t", '"': '\\"', "\\": "\\\\"}
 
 
+@dataclass(frozen=True)
+class File:
+    path: str
+    content: str | tuple[Text, ...]
+    """Any text; or plain lines, left as they are so that an engine can fill in their references."""
+    executable: bool = False
+    packed: bool = False
+    """Compressed in user data, where people then cannot read it."""
+
+
 def document(
-    user: str, public_keys: Sequence[str], files: Sequence[Text], commands: Sequence[str] = ()
+    user: str, public_keys: Sequence[str], files: Sequence[File], commands: Sequence[str] = ()
 ) -> Text:
     lines = [
         "#cloud-config",
@@ -34,25 +45,22 @@ def document(
         lines += ["  ssh_authorized_keys:", *(f"  - {quoted(key)}" for key in public_keys)]
     if commands:
         lines += ["runcmd:", *(f"- {quoted(command)}" for command in commands)]
-    return join("\n".join(lines), "\nwrite_files:\n", *files)
+    return join("\n".join(lines), "\nwrite_files:\n", *map(_entry, files))
 
 
-def text_file(path: str, text: str, *, executable: bool = False) -> str:
-    """A file that people can read in the user data."""
-    mode = "  permissions: '0755'\n" if executable else ""
-    return f"- path: {path}\n{mode}  content: {_block(text) or quoted(text)}\n"
-
-
-def template_file(path: str, lines: Sequence[Text]) -> Text:
-    """A file of plain lines, left as they are so that an engine can fill in their references."""
-    parts = (part for line in lines for part in (INDENT, line, "\n"))
-    return join(f"- path: {path}\n  content: |\n", *parts)
+def _entry(file: File) -> Text:
+    head = f"- path: {file.path}\n" + ("  permissions: '0755'\n" if file.executable else "")
+    if not isinstance(file.content, str):
+        parts = (part for line in file.content for part in (INDENT, line, "\n"))
+        return join(head, "  content: |\n", *parts)
+    if file.packed:
+        return f"{head}  encoding: gz+b64\n  content: {_packed(file.content)}\n"
+    return f"{head}  content: {_block(file.content) or quoted(file.content)}\n"
 
 
 @lru_cache(maxsize=32)
-def packed_file(path: str, text: str) -> str:
-    packed = gzip.compress(text.encode(), mtime=0)
-    return f"- path: {path}\n  encoding: gz+b64\n  content: {base64.b64encode(packed).decode()}\n"
+def _packed(text: str) -> str:
+    return base64.b64encode(gzip.compress(text.encode(), mtime=0)).decode()
 
 
 def quoted(text: str) -> str:

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Self
@@ -12,10 +12,13 @@ from gpuyard.errors import GpuyardError
 from gpuyard.graph import Base64, Digest, Json, Ref, Template, Text, Value, join
 from gpuyard.node import cloudconfig, revision, scripts
 from gpuyard.node.boot import Boot, Mount
+from gpuyard.node.cloudconfig import File
 from gpuyard.node.server import KEY_VARIABLE, LOADING_STEP, PORT, Server, container
 from gpuyard.node.v1 import userdata as v1
 
 SCRATCH = "/scratch"
+BOOT_FILE = "/etc/gpuyard/boot"
+ENV_FILE = "/etc/gpuyard/env"
 UNITS = "/etc/systemd/system"
 # A DNS name's limit; the ids, names and addresses that references stand for are all shorter.
 LONGEST_REFERENCE = 255
@@ -40,10 +43,14 @@ class Step:
     function: str
     arguments: tuple[Text, ...] = ()
     """Shell words, already quoted."""
-    files: tuple[str, ...] = ()
-    """Entries of `write_files` that it needs."""
+    files: tuple[File, ...] = ()
     calls: tuple[str, ...] = ()
     """Functions that its arguments or files name."""
+
+    @property
+    def line(self) -> Text:
+        arguments = (part for argument in self.arguments for part in (" ", argument))
+        return join(f"step {_word(self.name)} {self.function}", *arguments)
 
 
 @dataclass(frozen=True)
@@ -70,20 +77,30 @@ class UserData:
 def user_data(boot: Boot) -> Text:
     if boot.version == 1:
         return v1.user_data(boot)
+    return document(boot, [*system_files(), *pool_files(boot)])
+
+
+def document(boot: Boot, files: Sequence[File]) -> Text:
+    return cloudconfig.document(boot.user, boot.public_keys, files, [START])
+
+
+def system_files() -> list[File]:
+    """The same for every pool. They must be there before the system's services start."""
+    return [_own_file(path, name) for path, name in SYSTEM_FILES.items()]
+
+
+def pool_files(boot: Boot) -> list[File]:
     steps = list(_steps(boot))
     calls = {"begin_boot", "step", "end_boot"}
     calls.update(name for step in steps for name in (step.function, *step.calls))
-    files = [
-        cloudconfig.template_file("/etc/gpuyard/facts", _facts(boot)),
-        cloudconfig.template_file("/etc/gpuyard/boot", _boot_script(steps)),
-        cloudconfig.text_file("/etc/gpuyard/env", _exports(_environment(boot))),
+    start = (". /etc/gpuyard/facts", ". /etc/gpuyard/steps", "begin_boot")
+    return [
+        File("/etc/gpuyard/facts", facts(boot)),
+        File(BOOT_FILE, (*start, *(step.line for step in steps), "end_boot")),
+        File(ENV_FILE, _exports(_environment(boot))),
         *(file for step in steps for file in step.files),
-        *(_own_file(path, name) for path, name in SYSTEM_FILES.items()),
-        cloudconfig.packed_file(
-            "/etc/gpuyard/steps", scripts.library(boot.hooks, frozenset(calls))
-        ),
+        File("/etc/gpuyard/steps", scripts.library(boot.hooks, frozenset(calls)), packed=True),
     ]
-    return cloudconfig.document(boot.user, boot.public_keys, files, [START])
 
 
 def jumphost_user_data(user: str, public_keys: tuple[str, ...]) -> Text:
@@ -137,7 +154,7 @@ def _steps(boot: Boot) -> Iterator[Step]:
         yield Step("GPU metric", "start_gpu_load", files=files)
     yield Step("tools", "ensure_tools")
     if boot.setup:
-        script = cloudconfig.text_file("/etc/gpuyard/setup", boot.setup, executable=True)
+        script = File("/etc/gpuyard/setup", boot.setup, executable=True)
         yield Step("setup", "run_setup", files=(script,))
     if boot.server:
         yield from _server_steps(boot, boot.server)
@@ -154,8 +171,8 @@ def _server_steps(boot: Boot, server: Server) -> Iterator[Step]:
     unit = scripts.stripped(scripts.read("files/gpuyard-serve.service"))
     unit += f"User={boot.user if server.command else 'root'}\n"
     files = (
-        cloudconfig.text_file("/etc/gpuyard/serve", script, executable=True),
-        cloudconfig.text_file(f"{UNITS}/gpuyard-serve.service", unit),
+        File("/etc/gpuyard/serve", script, executable=True),
+        File(f"{UNITS}/gpuyard-serve.service", unit),
     )
     keyed = ("keyed",) if KEY_VARIABLE in boot.secrets else ()
     arguments = (str(PORT), _word(server.health), str(server.startup), *keyed)
@@ -165,7 +182,7 @@ def _server_steps(boot: Boot, server: Server) -> Iterator[Step]:
 def _mount_step(mount: Mount) -> Step:
     function = f"mount_{mount.type}"
     mode = "ro" if mount.read_only else "rw"
-    arguments = (function, _plain(mount.source), _word(mount.path), mode)
+    arguments = (function, plain_word(mount.source), _word(mount.path), mode)
     new = ("new",) if mount.new else ()
     return Step(f"mount {mount.name}", "attach", (*arguments, *new), calls=(function,))
 
@@ -175,17 +192,9 @@ def _scratch_mount(boot: Boot) -> Mount | None:
     return next((m for m in boot.mounts if PurePosixPath(m.path) == PurePosixPath(SCRATCH)), None)
 
 
-def _boot_script(steps: list[Step]) -> list[Text]:
-    lines: list[Text] = [". /etc/gpuyard/facts", ". /etc/gpuyard/steps", "begin_boot"]
-    for step in steps:
-        arguments = (part for argument in step.arguments for part in (" ", argument))
-        lines.append(join(f"step {_word(step.name)} {step.function}", *arguments))
-    return [*lines, "end_boot"]
-
-
-def _facts(boot: Boot) -> list[Text]:
-    facts = (join(_variable(name), "=", _plain(value)) for name, value in boot.facts.items())
-    return [f"LOGIN={_word(boot.user)}", *facts]
+def facts(boot: Boot) -> tuple[Text, ...]:
+    lines = (join(_variable(name), "=", plain_word(value)) for name, value in boot.facts.items())
+    return (f"LOGIN={_word(boot.user)}", *lines)
 
 
 def _environment(boot: Boot) -> dict[str, str]:
@@ -206,8 +215,8 @@ def _exports(env: Mapping[str, str]) -> str:
     return "".join(f"export {_variable(name)}={shlex.quote(env[name])}\n" for name in env)
 
 
-def _own_file(path: str, name: str) -> str:
-    return cloudconfig.text_file(path, scripts.stripped(scripts.read(f"files/{name}")))
+def _own_file(path: str, name: str) -> File:
+    return File(path, scripts.stripped(scripts.read(f"files/{name}")))
 
 
 def _variable(name: str) -> str:
@@ -228,7 +237,7 @@ def _word(text: str) -> str:
     return f"$'{escaped.decode()}'"
 
 
-def _plain(text: Text) -> Text:
+def plain_word(text: Text) -> Text:
     """A bash word with `text` in it untouched, since an engine may yet replace parts of it."""
     if isinstance(text, str) and re.search(r"['\r\n]", text):
         raise GpuyardError(f"{text!r} cannot be used on a node: it holds a quote or a line break")

@@ -100,6 +100,8 @@ class PoolPlan:
     one_zone: bool = False
     serve: ServePlan | None = None
     boot_version: int = BOOT_VERSION
+    boot_object: bool = False
+    """Its boot is in a private object, which the user data fetches."""
 
     @property
     def balanced(self) -> bool:

@@ -6,6 +6,7 @@ from ipaddress import IPv4Network
 
 from gpuyard.catalog import Machine
 from gpuyard.diagnostics import MISSING_KEY, Code, Diagnostic, has_errors
+from gpuyard.node import revision, userdata
 from gpuyard.node.boot import BOOT_VERSION
 from gpuyard.planning import addresses, machines, serving, zones
 from gpuyard.planning.access import AccessPlan
@@ -64,6 +65,7 @@ class _Planner:
         jumphost = self._jumphost(jumphosts, home) if jumphosts else None
         draft = Blueprint(spec, self.context, self.context.record, pools, storage, jumphost, home)
         subnets = self._subnets(draft)
+        pools = {name: self._with_boot_object(draft, pool) for name, pool in pools.items()}
         record = replace(
             self.context.record,
             name=spec.name,
@@ -75,7 +77,7 @@ class _Planner:
             choices=self.choices.made,
             boot_versions={name: pool.boot_version for name, pool in pools.items()},
         )
-        return replace(draft, subnets=subnets, record=record)
+        return replace(draft, pools=pools, subnets=subnets, record=record)
 
     def _pool(self, name: str) -> PoolPlan:
         pool = self.spec.pools[name]
@@ -101,6 +103,16 @@ class _Planner:
             serve=serve,
             boot_version=self.context.record.boot_versions.get(name, BOOT_VERSION),
         )
+
+    def _with_boot_object(self, draft: Blueprint, pool: PoolPlan) -> PoolPlan:
+        """An object stays while the settings do, however our scripts shrink: nodes ask for it."""
+        if not self.cloud.has_boot_objects or pool.boot_version == 1:
+            return pool
+        boot, key = self.cloud.boot(draft, pool), f"pools.{pool.name}.boot_object"
+        settings, size = revision.settings_digest(boot), userdata.size(userdata.user_data(boot))
+        if size <= self.cloud.user_data_limit and not self.choices.holds(key, settings):
+            return pool
+        return replace(pool, boot_object=self.choices.set(key, settings, True))
 
     def _shape(self, name: str) -> Shape | None:
         found = self.context.models.get(name)

@@ -56,6 +56,8 @@ class Cloud(ABC):
     """In order of preference."""
     user_data_limit: int
     """Bytes, before any encoding."""
+    has_boot_objects: bool = False
+    """Its graph puts a larger boot in a private object: see `node/overflow.py`."""
 
     def unsupported(self, spec: Spec) -> Iterator[tuple[Feature, KeyPath]]:
         """Each key that asks for a feature which this cloud does not list."""

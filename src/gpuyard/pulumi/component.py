@@ -76,9 +76,7 @@ class GpuCluster(pulumi.ComponentResource):
         upgrade: bool = False,
     ) -> None:
         with without_traceback():
-            placeholders = Placeholders(
-                spec, lambda real: compiler.check(real, memory.record).require()
-            )
+            placeholders = Placeholders(spec, lambda real: memory.check(real))
             compiler.refuse_shared_state(placeholders.spec, "a Pulumi program")
             lock = Path(lock) if lock else default_lock(name)
             memory = Memory(name, placeholders.spec, lock, upgrade)

@@ -53,6 +53,15 @@ class Memory:
         self.compiled: Compiled = compiler.check(source, record).require().unattended()
         self.record = self.compiled.blueprint.record
 
+    def check(self, real: SpecSource) -> None:
+        """Raise if the spec, with an `Output`'s real value, does not suit what was planned."""
+        for name, pool in compiler.check(real, self.record).require().blueprint.pools.items():
+            if pool.boot_object and not self.compiled.blueprint.pools[name].boot_object:
+                raise GpuyardError(
+                    f"the value of an Output makes the user data of {name} too large",
+                    "give it as a plain value, or shorten setup",
+                )
+
     def _read(self) -> Record | None:
         try:
             return _parse(self.lock.read_bytes(), str(self.lock))

@@ -4,12 +4,16 @@ import json
 import os
 import time
 from importlib import resources
+from pathlib import Path
 
 import pytest
 
+from gpuyard.node import overflow
 from gpuyard.node.boot import Boot, Mount
 from gpuyard.node.userdata import jumphost_user_data, user_data
-from tests.system.boot.container import Container
+from tests.boot import metadata
+from tests.boot.helpers import LONG_SETUP
+from tests.system.boot.container import Container, run
 
 AWKWARD = 'it\'s "$HOME" `id` ${x} %{y} {{ z }} \\n\n\ttwo\r\x01 e\u0301 \U0001f680\u2028 '
 TOKEN = "hf_s3cr3t'$(id)&*"
@@ -174,3 +178,34 @@ def test_a_jump_host_admits_the_images_own_user_and_many_connections(tmp_path):
         while not host.ssh("echo up", check=False) and time.monotonic() < deadline:
             time.sleep(0.5)
         assert "maxstartups 200:30:400" in host.ssh("sudo sshd -T")
+
+
+def test_a_boot_from_an_object_is_fetched_once(node):
+    url = "http://127.0.0.1:8081"
+    boot = Boot(
+        "bert",
+        "train",
+        node.user,
+        (node.public_key,),
+        setup=LONG_SETUP,
+        hooks=resources.files("gpuyard").joinpath("clouds/aws/node.sh").read_text(),
+        facts={
+            "REGION": "us-east-1",
+            "PATIENCE": "2",
+            "AWS_ENDPOINT_URL": url,
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT": url,
+        },
+    )
+    run("ip", "-n", node.name, "link", "set", "lo", "up")
+    node.put("/srv/metadata.py", Path(metadata.__file__).read_text())
+    node.put("/srv/object", overflow.installer(boot))
+    node.boot(overflow.loader(boot, "s3://boots/train-1"))
+    status = node.wait()
+    assert (status["state"], status["step"]) == ("failed", "download")
+    node.ssh("sudo systemd-run python3 /srv/metadata.py 8081 /srv/object")
+    node.ssh(f"until curl -s {url}/object -o /dev/null; do sleep 0.2; done")
+    node.ssh("sudo systemctl restart gpuyard-boot")
+    node.wait(["ready"])
+    assert node.ssh("cat last").startswith("999 ")
+    node.reboot()  # the server does not start again
+    assert node.wait()["state"] == "ready"

@@ -64,6 +64,7 @@ class Aws(Cloud):
     bucket_scheme = "s3://"
     jumphost_machines = ("t3a.medium", "t3.medium")
     user_data_limit = 16_384
+    has_boot_objects = True
 
     def machine(self, spec: Spec, pool: str) -> Chosen:
         return machines.choose(spec, pool)

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2153
 # What a node does differently on AWS. Facts: REGION, and GROUP when it publishes GPU load.
 
 # The Deep Learning images have the CLI; plain Ubuntu does not.
@@ -13,6 +13,50 @@ install_aws_cli() {
         fetch -o "$folder.zip" "https://awscli.amazonaws.com/awscli-exe-linux-$(uname -m).zip" &&
         unzip -qo "$folder.zip" -d "$folder" && "$folder/aws/install" --update &&
         rm -r "$folder" "$folder.zip"
+}
+
+instance_metadata() {
+    local service=${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254} token
+    token=$(fetch --noproxy '*' -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 60' \
+        "${service%/}/latest/api/token") &&
+        printf 'X-aws-ec2-metadata-token: %s\n' "$token" |
+        fetch --noproxy '*' -H @- "${service%/}/latest/meta-data/$1"
+}
+
+# fetch_object s3://BUCKET/KEY FILE, with no CLI. Credentials go by pipes, where `ps` cannot look.
+fetch_object() {
+    local bucket key url role status roles=iam/security-credentials
+    IFS=/ read -r bucket key <<<"${1#s3://}"
+    url=https://$bucket.s3.$REGION.amazonaws.com
+    [[ $REGION != cn-* ]] || url+=.cn
+    [[ ! ${AWS_ENDPOINT_URL:-} ]] || url=${AWS_ENDPOINT_URL%/}/$bucket
+    role=$(instance_metadata "$roles/") &&
+        status=$(instance_metadata "$roles/$role" | s3_headers "$url/$key" |
+            curl -sS --connect-timeout 10 --max-time 300 -H @- -o "$2" -w '%{http_code}' \
+                "$url/$key") || return
+    [[ $status != 200 ]] || return 0
+    # Only the code, since S3's whole answer may repeat the session's token.
+    echo "S3 answered $status $(sed -n 's/.*<Code>\([A-Za-z]*\)<.*/\1/p' "$2")" >&2
+    return 1
+}
+
+# s3_headers URL: Signature Version 4 for a GET, from the role's credentials on standard input.
+# The curl of older images cannot sign for S3.
+s3_headers() {
+    python3 -ISc 'import functools, hashlib, hmac, json, sys, time, urllib.parse
+role, url = json.load(sys.stdin), urllib.parse.urlsplit(sys.argv[1])
+sha = lambda text: hashlib.sha256(text.encode()).hexdigest()
+mac = lambda key, text: hmac.new(key, text.encode(), "sha256").digest()
+now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+scope = f"{now[:8]}/{sys.argv[2]}/s3/aws4_request"
+headers = {"host": url.netloc, "x-amz-content-sha256": sha(""), "x-amz-date": now,
+    "x-amz-security-token": role["Token"]}
+lines, names = "".join(f"{name}:{headers[name]}\n" for name in headers), ";".join(headers)
+request = "\n".join(["GET", url.path, "", lines, names, sha("")])
+key = functools.reduce(mac, scope.split("/"), ("AWS4" + role["SecretAccessKey"]).encode())
+signature = mac(key, "\n".join(["AWS4-HMAC-SHA256", now, scope, sha(request)])).hex()
+print(lines + "authorization:AWS4-HMAC-SHA256 Credential=" + role["AccessKeyId"] +
+    f"/{scope}, SignedHeaders={names}, Signature={signature}")' "$1" "$REGION"
 }
 
 # A secret may live in another region, which its ARN names.

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.diagnostics import OVER_LIMIT, Code, Diagnostic
-from gpuyard.node import userdata
+from gpuyard.graph import Ref
+from gpuyard.node import overflow, userdata
 from gpuyard.node.boot import BOOT_VERSION
 from gpuyard.planning.blueprint import Blueprint
 from gpuyard.provider.cloud import Cloud
@@ -24,14 +25,18 @@ def boot_is_known(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:
 
 def user_data_fits(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:
     for pool in blueprint.pools.values():
-        size = userdata.size(userdata.user_data(cloud.boot(blueprint, pool)))
-        if size > cloud.user_data_limit:
-            yield OVER_LIMIT.error(
-                pool.at("setup") if pool.spec.setup else pool.at(),
-                f"a node's user data would be {size:,} bytes, "
-                f"and {cloud.title} takes {cloud.user_data_limit:,}",
-                "shorten setup and env, or have setup fetch a longer script",
-            )
+        boot, url = cloud.boot(blueprint, pool), Ref("placeholder", ())
+        text = overflow.loader(boot, url) if pool.boot_object else userdata.user_data(boot)
+        if (size := userdata.size(text)) <= cloud.user_data_limit:
+            continue
+        at = pool.at("setup") if pool.spec.setup else pool.at()
+        hint = "shorten setup and env, or have setup fetch a longer script"
+        if pool.boot_object:
+            at, hint = ("access", "ssh_key"), "give fewer keys, or shorter ones such as Ed25519"
+        elif cloud.has_boot_objects:
+            hint += "; `up --upgrade` or `export --upgrade` takes a boot that has no such limit"
+        limit = f"{cloud.title} takes {cloud.user_data_limit:,}"
+        yield OVER_LIMIT.error(at, f"a node's user data would be {size:,} bytes, and {limit}", hint)
 
 
 def older_boots(blueprint: Blueprint) -> Iterator[Diagnostic]:

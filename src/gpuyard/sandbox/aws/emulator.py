@@ -20,6 +20,7 @@ PATCHES = (
     "balancers",
     "in_use",
     "fsx",
+    "buckets",
     "waits",
     "limits",
     "schedules",

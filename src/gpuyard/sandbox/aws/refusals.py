@@ -43,6 +43,17 @@ def _refuse_object(original: Method, call: Any, request: Any, url: str) -> Any:
     return original(call, request, url)
 
 
+@around(S3Response, "_bucket_response")
+def _refuse_bucket(original: Method, call: Any, request: Any, url: str) -> Any:
+    """S3 says that a bucket does not exist before it looks at permissions."""
+    bucket = call.parse_bucket_name_from_url(request, url)
+    name = "s3:ListBucket" if bucket else "s3:ListAllMyBuckets"
+    judged = not bucket or (request.method == "HEAD" and bucket in call.backend.buckets)
+    if judged and CONDITIONS.denies(name):
+        return answer("s3", 403, "AccessDenied", f"User: sandbox may not perform: {name}")
+    return original(call, request, url)
+
+
 def _action(call: Any) -> str:
     """moto gives the actions of REST services in snake case."""
     return "".join(word[:1].upper() + word[1:] for word in (call._get_action() or "").split("_"))

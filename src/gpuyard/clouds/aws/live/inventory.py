@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuyard.catalog import Machine, Price
 from gpuyard.clouds.aws.catalog import CATALOG
-from gpuyard.clouds.aws.live import removal
+from gpuyard.clouds.aws.live import boot_bucket, removal
 from gpuyard.clouds.aws.live.kinds import (
     Api,
     Item,
@@ -24,6 +24,7 @@ from gpuyard.clouds.aws.live.kinds import (
     tags_of,
     unfiltered,
 )
+from gpuyard.clouds.aws.plan.bill import BOOT_OBJECT_GIB
 from gpuyard.planning.blueprint import ID_TAG
 from gpuyard.provider.inventory import PART_TAG, CloudResource, belongs
 from gpuyard.provider.names import id_in
@@ -32,7 +33,13 @@ NOT_TERMINATED = {
     "Name": "instance-state-name",
     "Values": ["pending", "running", "shutting-down", "stopping", "stopped"],
 }
-WITH_THEIR_OWNER = {"aws_autoscaling_policy", "aws_autoscaling_schedule", "aws_iam_role_policy"}
+WITH_THEIR_OWNER = {
+    "aws_autoscaling_policy",
+    "aws_autoscaling_schedule",
+    "aws_iam_role_policy",
+    "aws_s3_bucket_public_access_block",
+    "aws_s3_object",
+}
 """These go when their owner does, and creating one again overwrites it."""
 
 _TAGGED_AT_ONCE = 20
@@ -198,6 +205,14 @@ KINDS = (
     ),
     Kind("schedule", "aws_scheduler_schedule", _schedules, "Id", _delete_schedule, named=True),
     _ec2("launch template", "aws_launch_template", "launch_template", None),
+    Kind(
+        "boot bucket",
+        "aws_s3_bucket",
+        boot_bucket.listing,
+        "Name",
+        boot_bucket.remove,
+        lambda bucket, region: _service("s3", region, BOOT_OBJECT_GIB),
+    ),
     _ec2("placement group", "aws_placement_group", "placement_group", None, id_key="GroupName"),
     _ec2("key pair", "aws_key_pair", "key_pair", None, id_key="KeyName"),
     Kind(

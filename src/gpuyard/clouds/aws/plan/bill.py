@@ -10,6 +10,8 @@ from gpuyard.clouds.aws.plan.storage import lustre_size, lustre_throughput
 from gpuyard.planning.bill import Charge, Pricing
 from gpuyard.planning.blueprint import Counts, JumphostPlan, PoolPlan, StoragePlan
 
+BOOT_OBJECT_GIB = 1 / 1024
+
 
 class AwsPricing(Pricing):
     def node_disk(self, pool: PoolPlan) -> Charge:
@@ -35,6 +37,9 @@ class AwsPricing(Pricing):
                 own = set(self.blueprint.spec.network.public_subnets)
                 zones = Counts.fixed(len(own or balancer_subnets(self.blueprint, pool)))
                 yield Charge("balancer's public address", "address", self._price("ipv4"), zones)
+        if pool.boot_object:
+            price = self._price("s3", BOOT_OBJECT_GIB, "for 1 MiB, plus one request for each node")
+            yield Charge("boot object in S3", "storage", price)
         if pool.scale_on:
             yield Charge("scaling alarm", "metric", self._price("alarm"), Counts.fixed(2))
         if pool.scale_on and pool.scale_on.gpu:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpuyard.clouds.aws.plan import balancer, fabric, images, roles
+from gpuyard.clouds.aws.plan import balancer, boot_objects, fabric, images, roles
 from gpuyard.clouds.aws.plan.firewall import Firewall
 from gpuyard.clouds.aws.plan.network import Network
 from gpuyard.clouds.aws.plan.storage import Stores
@@ -58,8 +58,8 @@ class PoolBuilder:
 
     def build(self) -> dict[str, Value]:
         """Add the pool, and give its part of the outputs."""
-        self.user_data = UserData.of(boot(self.blueprint, self.pool, self.stores.sources))
-        self.profile = roles.instance_profile(self.graph, self.blueprint, self.pool)
+        self.user_data, reads = self._boot()
+        self.profile = roles.instance_profile(self.graph, self.blueprint, self.pool, reads)
         self.placement = self._placement()
         self.groups = [self.firewall.nodes]
         if self.pool.fabric and self.firewall.fabric:
@@ -68,6 +68,14 @@ class PoolBuilder:
         self.before_boot = [*self.network.way_out, *rules, *self.stores.ready]
         subnets = self.network.for_nodes(self.pool)
         return self._static(subnets) if self.pool.static else self._managed(subnets)
+
+    def _boot(self) -> tuple[UserData, list[Value]]:
+        """With the policy statements that it needs."""
+        wanted = boot(self.blueprint, self.pool, self.stores.sources)
+        if not self.pool.boot_object:
+            return UserData.of(wanted), []
+        made = boot_objects.build(self.graph, self.blueprint, self.pool, wanted)
+        return made.user_data, [made.statement]
 
     def _placement(self) -> Text | None:
         if not _needs_placement_group(self.pool):

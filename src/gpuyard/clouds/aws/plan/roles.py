@@ -1,8 +1,8 @@
 """Each pool's IAM role, which may do what the spec names and nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from gpuyard.graph import Graph, Json, Resource, Value
+from gpuyard.graph import Graph, Json, Resource, Text, Value
 from gpuyard.planning.blueprint import Blueprint, PoolPlan, StoragePlan
 
 METRIC_NAMESPACE = "gpuyard"
@@ -17,13 +17,16 @@ def partition(region: str) -> str:
     return "aws-cn" if region.startswith("cn-") else "aws-us-gov" if "-gov-" in region else "aws"
 
 
-def instance_profile(graph: Graph, blueprint: Blueprint, pool: PoolPlan) -> Resource:
+def instance_profile(
+    graph: Graph, blueprint: Blueprint, pool: PoolPlan, more: list[Value]
+) -> Resource:
+    """`more` has statements beyond those that the spec asks for."""
     name, where = blueprint.name(pool.name, limit=64), path(blueprint.id)
     role = graph.add(
         "aws_iam_role", pool.label, name=name, path=where, assume_role_policy=trust("ec2")
     )
     policies = []
-    if statements := list(_statements(blueprint, pool)):
+    if statements := [*_statements(blueprint, pool), *more]:
         policies.append(
             graph.add(
                 "aws_iam_role_policy",
@@ -52,7 +55,7 @@ def trust(service: str) -> Json:
     return policy([{"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": principal}])
 
 
-def allow(actions: list[str], resources: list[str], condition: Value = None) -> Value:
+def allow(actions: list[str], resources: Sequence[Text], condition: Value = None) -> Value:
     statement: dict[str, Value] = {"Effect": "Allow", "Action": actions, "Resource": resources}
     return statement | {"Condition": condition} if condition else statement
 

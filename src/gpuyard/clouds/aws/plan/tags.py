@@ -15,9 +15,10 @@ _NO_TAGS_ARGUMENT = {
     "aws_iam_role_policy",
     "aws_route",
     "aws_route_table_association",
+    "aws_s3_bucket_public_access_block",
     "aws_scheduler_schedule",
 }
-_STRICT_SERVICES = ("aws_iam_", "aws_fsx_", "aws_efs_", "aws_lb")
+_STRICT_SERVICES = ("aws_iam_", "aws_fsx_", "aws_efs_", "aws_lb", "aws_s3_")
 
 
 def is_portable(key: str, value: str) -> bool:
