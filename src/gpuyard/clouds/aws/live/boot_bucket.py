@@ -12,6 +12,8 @@ from gpuyard.errors import Denied
 from gpuyard.planning.blueprint import ID_TAG
 from gpuyard.provider.inventory import PART_TAG, CloudResource
 
+_ID = "([0-9a-f]{12})"
+
 
 def listing(api: Api, cluster_id: str | None) -> Iterator[Item]:
     account = _account(api)
@@ -20,12 +22,11 @@ def listing(api: Api, cluster_id: str | None) -> Iterator[Item]:
         return str(bucket_name(id, account, api.target.region))
 
     if cluster_id:
-        ids = [cluster_id] if _exists(api, name_of(cluster_id), account) else []
+        legal = re.fullmatch(_ID, cluster_id)  # `leftovers --remove` passes on what was typed
+        ids = [cluster_id] if legal and _exists(api, name_of(cluster_id), account) else []
     else:
         names = api.items("s3", "list_buckets", "Buckets[].Name", Prefix=PREFIX)
-        ids = [
-            found[1] for name in names if (found := re.fullmatch(name_of("([0-9a-f]{12})"), name))
-        ]
+        ids = [found[1] for name in names if (found := re.fullmatch(name_of(_ID), name))]
     for id in ids:
         tags = [{"Key": ID_TAG, "Value": id}, {"Key": PART_TAG, "Value": LABEL}]
         yield {"Name": name_of(id), "Tags": tags}
