@@ -4,13 +4,14 @@ It learns which resources are machines from the graph's outputs. It has no provi
 what forces a replacement is a rule of thumb: the stories with the real OpenTofu hold the real ones.
 """
 
+import hashlib
 import json
 import re
 from dataclasses import replace as changed
 from graphlib import TopologicalSorter
 
 from gpuyard.engine import Change, Engine, EngineError, Problem, StateEntry, Step
-from gpuyard.graph import Base64, Json, Ref, Template
+from gpuyard.graph import Base64, Digest, Json, Ref, Template
 from gpuyard.planning.outputs import OUTPUT_NAME
 from tests.fake.world import Design, Resource, address
 
@@ -165,6 +166,8 @@ class FakeEngine(Engine):
                 return "".join(str(self._resolve(part)) for part in parts)
             case Json(inner) | Base64(inner):
                 return json.dumps(self._resolve(inner))
+            case Digest(text, length):
+                return hashlib.sha256(self._resolve(text).encode()).hexdigest()[:length]
             case dict():
                 return {key: self._resolve(item) for key, item in value.items()}
             case list() | tuple():

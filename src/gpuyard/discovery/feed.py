@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import URLError
+from urllib.parse import urlsplit
 from urllib.request import urlopen
 
+from gpuyard import log
 from gpuyard.catalog.refreshed import Rates
 from gpuyard.diagnostics import listed, quoted
 
@@ -31,6 +33,7 @@ def fetch(place: str) -> bytes:
     """The bytes at a URL or a path."""
     try:
         if is_url(place):
+            log.debug(f"prices: GET {urlsplit(place).hostname}{urlsplit(place).path}")
             with urlopen(place, timeout=TIMEOUT_SECONDS) as answer:
                 content: bytes = answer.read(MAX_BYTES + 1)
                 promised = int(answer.headers.get("Content-Length", 0))

@@ -2,7 +2,7 @@
 
 from gpuyard.catalog import Catalog, Machine, Price
 from gpuyard.graph import Graph, Provider
-from gpuyard.node.userdata import user_data
+from gpuyard.node.userdata import UserData
 from gpuyard.planning import machines, outputs
 from gpuyard.planning.bill import Charge, Pricing
 from gpuyard.planning.boot import boot_of
@@ -79,9 +79,14 @@ class Toy(Cloud):
             return {"name": name, "id": machine["id"], "private_ip": machine["private_ip"]}
 
         def nodes(pool):
-            boot = user_data(self.boot(blueprint, pool))
+            boot = UserData.of(self.boot(blueprint, pool))
+            settings = {
+                "user_data": boot.text,
+                "revision": boot.revision,
+                "ignore_changes": boot.ignored("user_data"),
+            }
             numbers = range(pool.nodes.max)
-            return [host(f"{pool.label}_{n}", f"{pool.name}-{n}", user_data=boot) for n in numbers]
+            return [host(f"{pool.label}_{n}", f"{pool.name}-{n}", **settings) for n in numbers]
 
         jumphost = host("jumphost", "jumphost") if blueprint.jumphost else None
         pools = {name: {"nodes": nodes(pool)} for name, pool in blueprint.pools.items()}
