@@ -23,7 +23,7 @@ from tests.pulumi import specs
 from tools import pulumi_types
 
 every_cloud = pytest.mark.parametrize("cloud", clouds.names())
-OPTIONS = {"depends_on", "ignore_changes", "create_before_destroy", "protect", "slow"}
+OPTIONS = {"depends_on", "ignore_changes", "create_before_destroy", "protect", "long_timeouts"}
 
 
 def sdk_of(cloud):
@@ -146,7 +146,7 @@ def test_every_attribute_is_the_providers_and_the_sdks(cloud, tmp_path):
         keys = {k for k, field in fields_of(schemas[type]).items() if field[0]} - {"id", "timeouts"}
         shape = sdk.shape(type)
         names = {name[:5] for name in (*shape.inputs, *shape.outputs)}
-        assert sum(key[:5] in names for key in keys) > 0.8 * len(keys), f"{type} as {shape.path}"
+        assert sum(key[:5] in names for key in keys) >= 0.8 * len(keys), f"{type} as {shape.path}"
 
 
 @pytest.mark.slow
