@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from gpuyard import CloudError, Cluster, GpuyardError, clusters
+from gpuyard.planning import planner
 from tests.fake.world import Killed
 from tests.support import gpuyard, gpuyard_json
 
@@ -50,7 +51,8 @@ def test_down_leaves_nothing_after_a_kill(lab, world, command, fraction):
 
 
 @pytest.mark.parametrize("format", [1, 2])
-def test_a_cluster_that_is_half_down_is_not_scaled_back_to_life(lab, world, format):
+def test_a_cluster_that_is_half_down_is_not_scaled_back_to_life(lab, world, format, monkeypatch):
+    monkeypatch.setattr(planner, "BOOT_VERSION", 1)  # the only one that format 1 can hold
     cluster = Cluster(lab.usual())
     cluster.up()
     killed(world, cluster.down, 3)
