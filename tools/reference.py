@@ -80,9 +80,9 @@ def commands(group: click.Group = cli.main, path: str = "") -> Iterator[tuple[st
         if isinstance(command, click.Group):
             yield from commands(command, f"{path}{name} ")
         elif command:
-            usage = " ".join(
-                [f"{path}{name}", *command.collect_usage_pieces(click.Context(command))[1:]]
-            )
+            # click keeps the help flags of a command's first context, so give it the real ones.
+            context = click.Context(command, **cli.main.context_settings)
+            usage = " ".join([f"{path}{name}", *command.collect_usage_pieces(context)[1:]])
             flags = [
                 max(one.opts, key=len) for one in command.params if isinstance(one, click.Option)
             ]

@@ -23,7 +23,7 @@ FROZEN = Path(v1.__file__).parent
 ADDRESS = Ref("google_filestore_instance.data", ("networks", 0))
 PLAIN = Boot("bert", "train", "ubuntu", version=2)
 MOUNT = Mount("data", "nfs", join(ADDRESS, ":/share"), "/data", read_only=True, new=True)
-SERVER = Server("a/b", "b", "/up", 60, "run", "vllm:1", 2, 4, True, 512, "fp8", "v2", ("-x",))
+SERVER = Server("a/b", "b", "/up", 60, None, "vllm:1", 2, 4, True, 512, "fp8", "v2", ("-x",))
 FULL = replace(
     PLAIN,
     public_keys=("key one", "key two"),
@@ -66,7 +66,8 @@ def test_version_1_takes_only_data_from_the_current_boot():
 def test_the_revisions_of_version_2():
     encoded = b'{"cluster":"bert","pool":"train","user":"ubuntu","version":2}'
     assert revision.settings_digest(PLAIN) == hashlib.sha256(encoded).hexdigest()[:12]
-    assert [revision_of(PLAIN), revision_of(FULL)] == ["acefa8fc1374", "8990d75dea46"]
+    assert [revision_of(PLAIN), revision_of(FULL)] == ["acefa8fc1374", "16024bcafdfa"]
+    assert revision_of(replace(FULL, server=replace(SERVER, command="run"))) == "a3479faef93a"
 
 
 def variants(section):

@@ -2,15 +2,18 @@
 
 import base64
 import json
+from unittest.mock import Mock
 
 import pytest
+from botocore.exceptions import EndpointConnectionError
 
-from gpuyard import clouds, compiler
+from gpuyard import Cluster, clouds, compiler
+from gpuyard.clouds.aws.live import boot_bucket
 from gpuyard.node.userdata import size
 from gpuyard.planning.record import Record
 from gpuyard.provider.account import Target
+from gpuyard.provider.inventory import gather
 from gpuyard.sandbox import conditions, process
-from gpuyard.state.store import Store
 from gpuyard.tofu import state
 from tests.aws.helpers import client, everything, instances
 from tests.aws.test_lifecycle import user_data
@@ -93,6 +96,15 @@ def test_keys_must_still_fit_in_user_data():
     assert found.path == "access.ssh_key"
 
 
+def test_an_s3_that_cannot_be_reached_leaves_the_bucket_unverified():
+    api = Mock(target=Target("us-east-1"))
+    api.client().get_caller_identity.return_value = {"Account": "1" * 12}
+    api.client().head_bucket.side_effect = EndpointConnectionError(endpoint_url="S3")
+    assert gather({"boot bucket": lambda: boot_bucket.listing(api, ID)}).unverified == (
+        "boot bucket",
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.long
 def test_the_inventory_needs_no_right_in_s3_unless_there_is_a_bucket():
@@ -117,7 +129,6 @@ def test_the_inventory_needs_no_right_in_s3_unless_there_is_a_bucket():
 
 @pytest.mark.slow
 @pytest.mark.long
-@pytest.mark.extra
 def test_script_edits_settings_and_a_lost_state_with_and_without_an_object(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUYARD_SANDBOX", "1")
     edited, path, empty = Edited(tmp_path / "edited"), tmp_path / "lab.json", everything()
@@ -138,14 +149,16 @@ def test_script_edits_settings_and_a_lost_state_with_and_without_an_object(tmp_p
 
     def lose_state():
         for name in (state.LOCAL_FILE, state.BACKUP_FILE):
-            (Store("lab", sandbox=True).work / name).unlink()
+            (Cluster("lab").store.work / name).unlink()
 
     path.write_text(json.dumps(lab))
-    gpuyard("up", path, "--yes")
+    assert "may create the S3 bucket" in gpuyard("up", path, "--yes").stderr
     url, files = boot_object()
     assert url in user_data(node("train"))
     assert files["/etc/gpuyard/setup"] == LONG_SETUP
-    assert json.loads(edited.gpuyard("plan", path, "--json"))["changes"] == []
+    plan = json.loads(edited.gpuyard("plan", path, "--json"))
+    assert plan["changes"] == []
+    assert not any("S3" in found["message"] for found in plan["diagnostics"])
 
     managed = node("train")
     lab["pools"]["dev"]["setup"] = "echo changed"

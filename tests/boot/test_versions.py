@@ -27,7 +27,7 @@ def hint(body):
 FORCING = {
     "aws_launch_template": lambda body: body["name"],
     "google_compute_instance": lambda body: body["metadata_startup_script"],
-    "google_compute_instance_template": lambda body: body["metadata"]["gpuyard-revision"],
+    "google_compute_instance_template": lambda body: body["description"],
     "openstack_compute_instance_v2": hint,
     "openstack_blockstorage_volume_v3": hint,
 }
@@ -94,6 +94,14 @@ def test_a_setting_or_a_new_address_of_a_file_system_replaces_what_holds_user_da
     for after in (revisions(cluster(cloud, setup="true")), revisions(cluster(cloud), "new")):
         assert after.keys() == before.keys()
         assert not after.items() & before.items()
+
+
+def test_a_setting_of_vllms_is_no_revision_for_a_command_that_never_gets_it():
+    def serving(**serve):
+        return revisions(cluster("gcp", serve={"model": "Qwen/Qwen3-8B", **serve}))
+
+    assert serving(context=2048) != serving(context=4096)
+    assert serving(context=2048, command="run") == serving(context=4096, command="run")
 
 
 def test_a_template_name_has_room_for_its_revision():

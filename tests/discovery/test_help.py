@@ -27,7 +27,7 @@ def parse(words):
     """Fails as a run would on wrong usage, and runs nothing."""
     path = max((path for path in COMMANDS if tuple(words[: len(path)]) == path), key=len)
     assert not isinstance(COMMANDS[path], click.Group), f"no such command: {words}"
-    COMMANDS[path].make_context("gpuyard", words[len(path) :])
+    COMMANDS[path].make_context("gpuyard", words[len(path) :], **cli.main.context_settings)
     return path
 
 

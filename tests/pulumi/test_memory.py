@@ -119,4 +119,4 @@ def test_an_older_boot_is_kept_with_a_warning_until_it_is_upgraded(project):
     assert (built(upgraded), upgraded.warnings) == (current, [])
     assert built(up(KEYED)) == current
     template = upgraded.one("gcp:compute/instanceTemplate:InstanceTemplate")
-    assert list(template.request.ignoreChanges) == ["namePrefix", 'metadata["user-data"]']
+    assert list(template.request.ignoreChanges) == ["namePrefix", "metadata"]

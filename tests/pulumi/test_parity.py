@@ -144,6 +144,8 @@ def assert_same_as_opentofu(run, name, tofu):
         }
         assert "_" not in "".join(request.ignoreChanges), "the engine knows only camel case"
         ignored = lifecycle.get("ignore_changes", ())
+        # For one key of a map, Pulumi ignores the whole map.
+        ignored = [path.partition('["')[0] for path in ignored]
         lifecycle["ignore_changes"] = [stem(path.replace("[0]", "")) for path in ignored]
         assert _set(options) == _set(lifecycle), f"{address}: see options in pulumi/calls.py"
     assert run.exports == expected["outputs"]

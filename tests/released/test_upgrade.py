@@ -8,7 +8,7 @@ from gpuyard import Cluster
 from gpuyard.sandbox import process
 from tests.released import release, specs, tour
 from tests.safety.worlds import WORLDS
-from tests.support import gpuyard
+from tests.support import gpuyard, gpuyard_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
@@ -56,7 +56,9 @@ def test_a_released_cluster_is_left_as_it_is_used_and_removed(
 
     # From here on, the store is one that this commit has rewritten.
     assert printed("plan", spec)["empty"]
+    assert sorted(gpuyard_json("plan", spec, "--upgrade")["needs_replace"]) == ["dev", "llm"]
     status = printed("status", "lab")
+    assert all(pool["newer_boot"] for pool in status["pools"].values())
     assert (status["state"], status["id"]) == ("running", made["id"])
     assert [(x["id"], x["outdated"]) for x in status["nodes"]] == [
         (x["id"], False) for x in made["nodes"]

@@ -56,23 +56,23 @@ def _mount(mount: Mount) -> dict[str, object]:
 
 
 def _server(server: Server) -> dict[str, object]:
-    return _given(
-        {
-            "model": server.model,
-            "name": server.name,
-            "health": server.health,
-            "startup": server.startup,
-            "command": server.command,
-            "image": server.image,
-            "tensor_parallel": server.tensor_parallel,
-            "copies": server.copies,
-            "split_by_expert": server.split_by_expert,
-            "context": server.context,
-            "dtype": server.dtype,
-            "revision": server.revision,
-            "arguments": server.arguments,
-        }
-    )
+    always = {
+        "model": server.model,
+        "name": server.name,
+        "health": server.health,
+        "startup": server.startup,
+        "tensor_parallel": server.tensor_parallel,
+    }
+    vllm = {
+        "image": server.image,
+        "copies": server.copies,
+        "split_by_expert": server.split_by_expert,
+        "context": server.context,
+        "dtype": server.dtype,
+        "revision": server.revision,
+        "arguments": server.arguments,
+    }
+    return _given({**always, **({"command": server.command} if server.command else vllm)})
 
 
 def _given(settings: Mapping[str, object]) -> dict[str, object]:

@@ -83,7 +83,8 @@ def _ignored(path: str, fields: Mapping[str, Kind], where: str) -> str:
         name = sdk_name(found[1], fields, where)
         if fields[name] != "map":
             raise GpuyardError(f"{where}: {found[1]} is no map in Pulumi's SDK")
-        return _camel(name) + found[2]
+        # Before 3.250, Pulumi's CLI gives a replacement the old value of an ignored key.
+        return name
     key, _, inner = path.partition("[0].")
     name = sdk_name(key, fields, where)
     if not inner:

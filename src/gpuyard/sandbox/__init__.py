@@ -1,4 +1,4 @@
-"""Local emulators for the clouds. Each is a folder whose package has a `EMULATOR`."""
+"""Local emulators of the clouds. Each is a folder whose package has an `EMULATOR`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Google Cloud's emulator: an emulator of the parts that gpuyard uses."""
+"""An emulator of the parts of Google Cloud that gpuyard uses."""
 
 import os
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from botocore.exceptions import ClientError
+from botocore.exceptions import BotoCoreError, ClientError
 
 from gpuyard import log
 from gpuyard.clouds.aws.live.kinds import Api, Item
@@ -48,6 +48,8 @@ def _exists(api: Api, name: str, account: str) -> bool:
     """S3 tells anyone that a bucket does not exist, so most clusters need no S3 permission."""
     try:
         api.client("s3").head_bucket(Bucket=name, ExpectedBucketOwner=account)
+    except BotoCoreError as error:  # a proxy may allow only the services that the cluster uses
+        raise Denied(f"could not reach S3: {error}") from error
     except ClientError as error:
         status = error.response["ResponseMetadata"]["HTTPStatusCode"]
         if status == 403:

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from gpuyard.clouds.aws.live import quotas, reservations
 from gpuyard.clouds.aws.live.usage import Ask, Usage
+from gpuyard.clouds.aws.plan.boot_objects import bucket_name
 from gpuyard.clouds.aws.plan.network import is_zone_id
 from gpuyard.diagnostics import Diagnostic
+from gpuyard.errors import CloudError
 from gpuyard.planning.blueprint import Blueprint
-from gpuyard.planning.quotas import attempt, consumers, unsold
+from gpuyard.planning.quotas import NOT_CHECKED, attempt, consumers, unsold
 
 
 def findings(blueprint: Blueprint, ask: Ask, emulated: bool) -> Iterator[Diagnostic]:
@@ -16,10 +18,25 @@ def findings(blueprint: Blueprint, ask: Ask, emulated: bool) -> Iterator[Diagnos
     yield from attempt("what the zones offer", _offerings(blueprint, usage, emulated))
     yield from attempt("the vCPU quotas", quotas.vcpus(blueprint, usage))
     yield from attempt("the quotas of VPCs and addresses", quotas.network(blueprint, usage))
+    yield from _boot_bucket(blueprint, ask)
     for pool in blueprint.pools.values():
         if (id := pool.spec.capacity.reserved) and pool.nodes.max:
             found = reservations.findings(blueprint, pool, usage, emulated)
             yield from attempt(id, found, pool.at("capacity"))
+
+
+def _boot_bucket(blueprint: Blueprint, ask: Ask) -> Iterator[Diagnostic]:
+    """No call tells whether a bucket may be made, and S3 refuses after the old template is gone."""
+    pool = next((pool for pool in blueprint.pools.values() if pool.boot_object), None)
+    if not pool:
+        return
+    name = bucket_name(blueprint.id, blueprint.record.identity or "", blueprint.spec.region)
+    try:
+        ask("s3", "head_bucket", "BucketRegion", Bucket=name)
+    except CloudError:
+        message = f"did not check that you may create the S3 bucket for {pool.name}'s large boot"
+        hint = "docs/aws.md lists the permissions; without them, the pool cannot start nodes"
+        yield NOT_CHECKED.warning(pool.at(), message, hint)
 
 
 def _offerings(blueprint: Blueprint, usage: Usage, emulated: bool) -> Iterator[Diagnostic]:

@@ -68,7 +68,7 @@ def jumphost(graph: Graph, blueprint: Blueprint, main: Network) -> dict[str, Val
         "network_interface": [interface],
         "tags": [network.jumphost_tag(blueprint)],
         "labels": labels,
-        "metadata": _metadata(user_data),
+        "metadata": _metadata(user_data.text),
     }
     return _host(_instance(graph, blueprint, names.JUMPHOST, attributes, user_data), public=True)
 
@@ -89,7 +89,7 @@ def pool(
         "service_account": {"email": account["email"], "scopes": ["cloud-platform"]},
         "tags": [network.node_tag(blueprint)],
         "labels": blueprint.tags(plan),
-        "metadata": _metadata(user_data),
+        "metadata": _metadata(user_data.text),
     }
     if policy := _compact_placement(graph, blueprint, plan):
         shared["resource_policies"] = [policy]
@@ -127,6 +127,8 @@ def _template(
         name_prefix=f"{blueprint.name(plan.name, limit=36)}-",
         region=blueprint.spec.region,
         disk=[disk],
+        # Not in the metadata, all of which Pulumi must ignore.
+        description=user_data.revision and join("gpuyard revision ", user_data.revision),
         create_before_destroy=True,
         # The prefix never changes, and a template that was adopted does not know it.
         ignore_changes=["name_prefix", *user_data.ignored(USER_DATA)],
@@ -162,13 +164,12 @@ def _static(
     return _instance(graph, blueprint, f"{plan.label}_{index}", own | shared, user_data, ready)
 
 
-def _metadata(user_data: UserData) -> dict[str, Value]:
+def _metadata(user_data: Text) -> dict[str, Value]:
     """Only the spec's keys get in, whatever the project's own settings are."""
     return {
-        "user-data": user_data.text,
+        "user-data": user_data,
         "block-project-ssh-keys": "TRUE",
         "enable-oslogin": "FALSE",
-        "gpuyard-revision": user_data.revision,
     }
 
 
