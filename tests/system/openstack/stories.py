@@ -90,7 +90,7 @@ def the_example(member):
     assert_quiet(member, EXAMPLE)
 
     # With no terminal to ask on, this shows its plan and stops.
-    shown = member.gpuyard("replace", "llm", "train-1", "--force", expect=1).stdout
+    shown = member.gpuyard("replace", "llm", "train-1", "--force", "--verbose", expect=1).stdout
     assert re.findall(r"! openstack_(\S+)", shown) == [
         "blockstorage_volume_v3.pool_train_1",
         "compute_instance_v2.pool_train_1",

@@ -16,10 +16,9 @@ from tests.remote.helpers import attached, eventually, examined, processes
 EXAMPLE = Path(__file__).parents[3] / "examples/train"
 CLIENT = """
 import pickle, sys
-from gpuyard.remote.local import Local
 from gpuyard.remote.openssh import OpenSsh
-from gpuyard.remote.jobs import Jobs
-from gpuyard.remote.run import run
+from gpuyard.schedulers.ssh.jobs import Jobs
+from gpuyard.schedulers.ssh.run import run
 fleet, task = pickle.load(sys.stdin.buffer)
 run(Jobs(fleet, OpenSsh(fleet)), task, lambda line: print(line.text, flush=True))
 """
