@@ -72,6 +72,7 @@ _EXPORTS = {
     "Progress": "cluster.progress:Progress",
     "Record": "planning.record:Record",
     "Refresh": "discovery.refresh:Refresh",
+    "Remains": "planning.record:Remains",
     "Remnant": "provider.inventory:CloudResource",
     "Report": "compiler:Report",
     "Role": "provider.account:Role",

@@ -41,7 +41,7 @@ from gpuyard.planning.outputs import (
     Outputs,
     PoolOutputs,
 )
-from gpuyard.planning.record import DesiredState, Record
+from gpuyard.planning.record import DesiredState, Record, Remains
 from gpuyard.provider.account import Node, NodeState, Role
 from gpuyard.provider.inventory import CloudResource, Leftovers
 from gpuyard.provider.inventory import CloudResource as Remnant
@@ -142,6 +142,7 @@ __all__ = [
     "Progress",
     "Record",
     "Refresh",
+    "Remains",
     "Remnant",
     "Report",
     "Role",

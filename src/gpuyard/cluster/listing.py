@@ -26,7 +26,7 @@ def _summary(store: Store) -> ClusterJson | UnreadableJson | None:
     state = "up" if outputs and not store.unfinished() else record.remains or "incomplete"
     return {
         "name": store.name,
-        "state": "attached" if store.attached else state,
+        "state": "attached" if store.attached else str(state),
         "id": record.id,
         "cloud": record.cloud,
         "region": record.region,

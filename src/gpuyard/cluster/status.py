@@ -51,7 +51,7 @@ class Status:
     @property
     def state(self) -> ClusterState:
         if remains := self.record.remains:
-            return ClusterState.KEPT if remains == "kept" else ClusterState.UNVERIFIED
+            return ClusterState(remains)
         if self.unfinished or not self.outputs:
             return ClusterState.INCOMPLETE
         if timing.expired(self.record, self.time):

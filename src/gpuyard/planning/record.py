@@ -22,6 +22,13 @@ class DesiredState(StrEnum):
     DOWN = "down"
 
 
+class Remains(StrEnum):
+    """Why a `down` could not say "gone"."""
+
+    KEPT = "kept"
+    UNVERIFIED = "unverified"
+
+
 @dataclass(frozen=True)
 class Record:
     id: str
@@ -50,8 +57,7 @@ class Record:
     choices: dict[str, dict[str, Any]] = field(default_factory=dict)
     protected: list[str] = field(default_factory=list)
     """The file systems that no command may destroy, whether or not the spec still has them."""
-    remains: str | None = None
-    """After a `down` that could not say "gone": `kept` or `unverified`."""
+    remains: Remains | None = None
     desired_state: DesiredState = DesiredState.RUNNING
     boot_versions: dict[str, int] = field(default_factory=dict)
     """For each pool, the version of the boot that it was made under."""
@@ -66,13 +72,15 @@ class Record:
         kept = {pool: v for pool, v in self.boot_versions.items() if v >= BOOT_VERSION}
         return replace(self, boot_versions=kept)
 
-    def retired(self, remains: str, protected: list[str]) -> Self:
-        """After such a `down`: what a later `up` needs to find its storage, and no more."""
+    def retired(self, remains: Remains, protected: list[str]) -> Self:
+        """After a `down` with remains: only what a later `up` needs to find its storage."""
         ended = replace(self, images={}, overrides={}, starts={}, deadline=None, ttl=None)
         return replace(ended, boot_versions={}, remains=remains, protected=protected)
 
     def to_json(self) -> dict[str, Any]:
-        return RECORD.dump(asdict(self) | {"desired_state": self.desired_state.value})
+        remains = str(self.remains) if self.remains else None
+        states = {"remains": remains, "desired_state": str(self.desired_state)}
+        return RECORD.dump(asdict(self) | states)
 
     @classmethod
     def from_json(cls, document: Any, origin: str) -> Self:

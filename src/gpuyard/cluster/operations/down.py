@@ -21,7 +21,7 @@ from gpuyard.environment import Site
 from gpuyard.errors import CloudError, GpuyardError
 from gpuyard.graph import Graph
 from gpuyard.planning.blueprint import Counts
-from gpuyard.planning.record import DesiredState
+from gpuyard.planning.record import DesiredState, Remains
 from gpuyard.provider import inventory
 from gpuyard.provider.inventory import CloudResource, Leftovers
 from gpuyard.spec import Spec, load
@@ -91,7 +91,8 @@ class PlannedDown(Planned[Leftovers]):
             hourly = dict.fromkeys(Counts._fields, cost) if complete and result.found else {}
             applied = replace(self.applied or Applied({}, {}, [], {}), hourly=hourly)
             store.drop_outputs()
-            store.save(record.retired("kept" if result.found else "unverified", protected), applied)
+            remains = Remains.KEPT if result.found else Remains.UNVERIFIED
+            store.save(record.retired(remains, protected), applied)
         else:
             store.forget()
         return result
@@ -117,7 +118,7 @@ def plan_down(
     store = workspace.store
     store.require_own("remove it")
     site = workspace.site()
-    resumed = store.unfinished() == "down" or site.record.remains == "unverified"
+    resumed = store.unfinished() == "down" or site.record.remains == Remains.UNVERIFIED
     protected = protection.lifted(site.record, spec, unprotect, resumed)
     identity = site.identity()
     applied, applied_spec = _last_applied(workspace)
