@@ -14,7 +14,6 @@ from gpuyard.node import cloudconfig, revision, scripts
 from gpuyard.node.boot import Boot, Mount
 from gpuyard.node.cloudconfig import File
 from gpuyard.node.server import KEY_VARIABLE, LOADING_STEP, PORT, Server, container
-from gpuyard.node.v1 import userdata as v1
 
 SCRATCH = "/scratch"
 BOOT_FILE = "/etc/gpuyard/boot"
@@ -76,6 +75,8 @@ class UserData:
 
 def user_data(boot: Boot) -> Text:
     if boot.version == 1:
+        from gpuyard.node.v1 import userdata as v1  # `check` of a new spec needs none of it
+
         return v1.user_data(boot)
     return document(boot, [*system_files(), *pool_files(boot)])
 
@@ -105,6 +106,8 @@ def pool_files(boot: Boot) -> list[File]:
 
 def jumphost_user_data(user: str, public_keys: tuple[str, ...]) -> Text:
     """It has one boot only, so that no upgrade replaces it."""
+    from gpuyard.node.v1 import userdata as v1
+
     return v1.jumphost_user_data(user, public_keys)
 
 

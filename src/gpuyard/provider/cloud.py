@@ -13,7 +13,6 @@ from gpuyard.node.boot import Boot
 from gpuyard.provider.account import Account, Target
 from gpuyard.provider.capabilities import KEYS, Feature
 from gpuyard.provider.errors import KnownError
-from gpuyard.provider.pulumi import Sdk
 from gpuyard.spec import Spec, Storage
 from gpuyard.spec.models import Section
 
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from gpuyard.planning.bill import Pricing
     from gpuyard.planning.blueprint import Blueprint, PoolPlan
     from gpuyard.planning.machines import Chosen
+    from gpuyard.provider.pulumi import Sdk
 
 Check = Callable[["Blueprint"], Iterable[Diagnostic]]
 S = TypeVar("S", bound=Section)

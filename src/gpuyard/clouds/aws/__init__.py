@@ -1,6 +1,7 @@
 """Amazon Web Services."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from gpuyard.catalog import Machine
 from gpuyard.clouds.aws import errors
@@ -16,8 +17,10 @@ from gpuyard.planning.machines import Chosen
 from gpuyard.provider.account import Account, Target
 from gpuyard.provider.capabilities import Feature
 from gpuyard.provider.cloud import Cloud
-from gpuyard.provider.pulumi import Sdk
 from gpuyard.spec import Spec, Storage
+
+if TYPE_CHECKING:
+    from gpuyard.provider.pulumi import Sdk
 
 SUPPORTS = frozenset(
     {
@@ -91,7 +94,7 @@ class Aws(Cloud):
     def pricing(self, blueprint: Blueprint) -> Pricing:
         return bill.AwsPricing(blueprint)
 
-    def pulumi_sdk(self) -> Sdk:
+    def pulumi_sdk(self) -> "Sdk":
         from gpuyard.clouds.aws.pulumi import SDK
 
         return SDK

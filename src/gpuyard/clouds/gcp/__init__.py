@@ -1,6 +1,7 @@
 """Google Cloud."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from gpuyard.catalog import Machine
 from gpuyard.clouds.gcp import errors
@@ -18,8 +19,10 @@ from gpuyard.planning.machines import Chosen
 from gpuyard.provider.account import Account, Target
 from gpuyard.provider.capabilities import Feature
 from gpuyard.provider.cloud import Cloud
-from gpuyard.provider.pulumi import Sdk
 from gpuyard.spec import Spec, Storage
+
+if TYPE_CHECKING:
+    from gpuyard.provider.pulumi import Sdk
 
 SUPPORTS = frozenset(
     {
@@ -96,7 +99,7 @@ class Gcp(Cloud):
     def pricing(self, blueprint: Blueprint) -> Pricing:
         return bill.GcpPricing(blueprint)
 
-    def pulumi_sdk(self) -> Sdk:
+    def pulumi_sdk(self) -> "Sdk":
         from gpuyard.clouds.gcp.pulumi import SDK
 
         return SDK

@@ -1,6 +1,7 @@
 """OpenStack."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from gpuyard.catalog import Machine
 from gpuyard.clouds.openstack import errors
@@ -16,8 +17,10 @@ from gpuyard.planning.machines import Chosen
 from gpuyard.provider.account import Account, Target
 from gpuyard.provider.capabilities import Feature
 from gpuyard.provider.cloud import Cloud
-from gpuyard.provider.pulumi import Sdk
 from gpuyard.spec import Spec, Storage
+
+if TYPE_CHECKING:
+    from gpuyard.provider.pulumi import Sdk
 
 _NO_GROUPS = "OpenStack's core has no group that adds or replaces servers"
 _ON_DEMAND = "Nova sells servers one way; name the flavor that your operator has for this"
@@ -98,7 +101,7 @@ class OpenStack(Cloud):
     def pricing(self, blueprint: Blueprint) -> Pricing:
         return bill.OpenStackPricing(blueprint)
 
-    def pulumi_sdk(self) -> Sdk:
+    def pulumi_sdk(self) -> "Sdk":
         from gpuyard.clouds.openstack.pulumi import SDK
 
         return SDK
