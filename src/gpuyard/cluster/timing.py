@@ -102,10 +102,8 @@ def remarks(record: Record, running: int, now: datetime) -> list[str]:
     lines = [f"pool {pool} starts on {spoken(at)}" for pool, at in waiting(record, now).items()]
     if not record.deadline:
         return lines
-    when, rest = (
-        spoken(record.deadline),
-        f"{STILL_BILLED} keep billing until `gpuyard down {record.name}`",
-    )
+    when = spoken(record.deadline)
+    rest = f"{STILL_BILLED} keep billing until `gpuyard down {record.name}`"
     if expired(record, now):
         late = f", but {running} nodes still run" if running else ""
         return [*lines, f"the deadline passed on {when}{late}; {rest}"]

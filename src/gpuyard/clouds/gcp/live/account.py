@@ -148,9 +148,9 @@ class GcpAccount(Account, Groups, Buckets):
             if resource.kind in grants.KINDS:
                 policy = grants.Policy(resource.kind, resource.name or "")
                 policy.revoke(self._client, resource.cluster_id)
-            elif (
-                service := KINDS[resource.kind].service
-            ) != "compute" or resource.kind in DELETED_IN_BACKGROUND:
+                return
+            service = KINDS[resource.kind].service
+            if service != "compute" or resource.kind in DELETED_IN_BACKGROUND:
                 self._client.call("DELETE", service, resource.id)
             else:
                 # Only the finished operation says why a deletion failed.

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuyard.clouds.gcp.live.rest import Client, Refused
 from gpuyard.clouds.gcp.plan.roles import SECRET
-from gpuyard.provider.inventory import CloudResource
+from gpuyard.provider.inventory import CloudResource, belongs
 from gpuyard.spec import Spec
 
 PROJECT, BUCKET, SECRET_GRANT = KINDS = ("project grant", "bucket grant", "secret grant")
@@ -26,7 +26,7 @@ class Policy:
     def grants(self, client: Client, cluster_id: str | None) -> Iterator[CloudResource]:
         for binding in self._read(client).get("bindings", ()):
             for member in binding["members"]:
-                if (owner := _owner(member)) and cluster_id in (owner, None):
+                if belongs(owner := _owner(member), cluster_id):
                     id = f"{binding['role']} for {member}"
                     yield CloudResource(self.kind, id, owner, name=self.path, worldwide=True)
 
