@@ -1,0 +1,1 @@
+"""The calls to Azure. Only `Azure.account` imports this."""
