@@ -115,6 +115,10 @@ class Catalog(ABC):
         """What the sizes that run on the same hardware have in common."""
         return machine.name
 
+    def image_lacks(self, machine: Machine) -> str | None:
+        """What it needs that the default image does not have. gpuyard never picks it unasked."""
+        return None
+
     def ends(self, machine: Machine) -> date | None:
         """The day that the cloud has named for withdrawing it."""
         return None

@@ -1,0 +1,1 @@
+"""Azure's offline side: machine choice, checks, the graph and prices."""

@@ -1,0 +1,103 @@
+"""Scale sets, with Uniform orchestration."""
+
+from gpuyard.clouds.azure.catalog import CATALOG
+from gpuyard.clouds.azure.plan import autoscale, compute, images, network
+from gpuyard.clouds.azure.plan.balancer import Front
+from gpuyard.clouds.azure.plan.firewall import Firewall
+from gpuyard.clouds.azure.plan.network import Network
+from gpuyard.clouds.azure.plan.site import Site
+from gpuyard.graph import Graph, Resource, Value, without_none
+from gpuyard.planning.blueprint import Blueprint, PoolPlan
+
+SCALE_SET = "azurerm_linux_virtual_machine_scale_set"
+REVISION_TAG = "gpuyard-revision"
+"""That of the members which have the set's latest model."""
+MOST_NODES, MOST_IN_A_PLACEMENT_GROUP = 1000, 100
+
+
+def name_of(blueprint: Blueprint, pool: PoolPlan) -> str:
+    """It changes with all that a scale set with members cannot, and so the set is replaced."""
+    fixed_at_birth = (
+        *compute.place(blueprint),
+        pool.zones,
+        pool.fabric,
+        CATALOG.family(pool.machine),
+        images.lineage(pool.image),
+        pool.balanced,
+        pool.partition,
+        pool.generation,
+    )
+    # Azure adds a hyphen and six characters for a member's host name, of at most 64.
+    return blueprint.name(pool.name, limit=57, varies_with=fixed_at_birth)
+
+
+def of(graph: Graph, pool: PoolPlan) -> Resource:
+    return graph.resources[f"{SCALE_SET}.{pool.label}"]
+
+
+def build(
+    site: Site, net: Network, firewall: Firewall, launch: compute.Launch, front: Front | None
+) -> dict[str, Value]:
+    """Add the scale set, and return the pool's outputs."""
+    pool, name = launch.pool, name_of(site.blueprint, launch.pool)
+    sized_by_others = pool.autoscaled or pool.elastic
+    restores = pool.spec.capacity.kind == "spot" and not sized_by_others
+    group = site.add(
+        SCALE_SET,
+        pool.label,
+        pool,
+        name=name,
+        computer_name_prefix=f"{name}-",
+        sku=pool.machine.name,
+        instances=pool.sizes.start,
+        zones=pool.zones or None,
+        # The default boots spare nodes, which run `setup` and are then deleted.
+        overprovision=False,
+        # InfiniBand joins only the members of one placement group.
+        single_placement_group=bool(pool.fabric),
+        platform_fault_domain_count=1 if pool.fabric or pool.zones else None,
+        # With the provider's features, this keeps a changed model from running nodes.
+        upgrade_mode="Manual",
+        spot_restore={"enabled": True, "timeout": "PT1H"} if restores else None,
+        os_disk=compute.os_disk(compute.boot_disk(pool)),
+        network_interface=[_interface(site.blueprint, net, firewall, launch, front)],
+        tags={REVISION_TAG: launch.revision, **launch.tags},
+        depends_on=launch.after,
+        ignore_changes=["instances"] if sized_by_others else [],
+        long_timeouts=["create", "update", "delete"],
+        **launch.attributes(on_eviction="Delete"),
+    )
+    if front:
+        group.attributes |= without_none(front.group_settings)
+    if pool.autoscaled:
+        autoscale.build(site, pool, group)
+    return {
+        "group": group["name"],
+        "link": group["id"],
+        "revision": launch.revision,
+        "balancer": front.address if front else None,
+    }
+
+
+def _interface(
+    blueprint: Blueprint,
+    net: Network,
+    firewall: Firewall,
+    launch: compute.Launch,
+    front: Front | None,
+) -> Value:
+    public: Value = {"name": "public", "idle_timeout_in_minutes": network.ADDRESS_IDLE_MINUTES}
+    configuration: dict[str, Value] = {
+        "name": "main",
+        "primary": True,
+        "subnet_id": net.nodes,
+        "application_security_group_ids": [firewall.members["id"]],
+        "public_ip_address": [public] if blueprint.access.public_nodes else None,
+    }
+    return {
+        "name": "main",
+        "primary": True,
+        "enable_accelerated_networking": launch.pool.machine.known,
+        "network_security_group_id": launch.security_group["id"],
+        "ip_configuration": [{**configuration, **(front.ip_settings if front else {})}],
+    }
