@@ -8,7 +8,7 @@ import pytest
 from gpuyard import files, sandbox
 from gpuyard.sandbox import process
 
-CREDENTIALS = ("AWS_", "GOOGLE_", "CLOUDSDK_", "GCLOUD_", "OS_", "TF_", "PULUMI_")
+CREDENTIALS = ("ARM_", "AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "GCLOUD_", "OS_", "TF_", "PULUMI_")
 
 
 def pytest_configure():
@@ -18,6 +18,7 @@ def pytest_configure():
         if name.startswith((*CREDENTIALS, "GPUYARD_SANDBOX", "GPUYARD_PROVIDERS")):
             del os.environ[name]
     os.environ.update(
+        ARM_USE_CLI="false",
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         AWS_EC2_METADATA_DISABLED="true",

@@ -181,6 +181,9 @@ class Status:
         left = [one.name for one in self.hosts if one.state == NodeState.STOPPED]
         if left and self._endings.expired:
             lines.append(f"so do the disks of {some(left)}, stopped at the deadline")
+        if off := [n.name for n in self.machines if n.billed and n.state == NodeState.STOPPED]:
+            way_out = f"`gpuyard stop {self.record.name}` ends that"
+            lines.append(f"shut down, but billed as if running: {some(off)}; {way_out}")
         return lines
 
     def outdated(self, node: Node) -> bool:

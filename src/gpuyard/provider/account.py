@@ -77,6 +77,8 @@ class Node:
     started: datetime | None = field(default=None, compare=False)
     stopped: datetime | None = field(default=None, compare=False)
     """When it last did each, as far as the cloud tells."""
+    allocated: bool = field(default=False, compare=False)
+    """It holds hardware that is billed whatever its state, as after a shutdown on Azure."""
 
     @property
     def running(self) -> bool:
@@ -84,7 +86,7 @@ class Node:
 
     @property
     def billed(self) -> bool:
-        return self.state in (NodeState.PENDING, NodeState.RUNNING)
+        return self.allocated or self.state in (NodeState.PENDING, NodeState.RUNNING)
 
     @property
     def owner(self) -> str:
@@ -222,6 +224,12 @@ class Account(ABC):
 
 class Groups(ABC):
     """For `Feature.MANAGED_GROUPS` and `Feature.AUTOSCALING`."""
+
+    keeps_trying = True
+    """Whether a group repeats a launch that has failed. If not, `retry` does."""
+
+    def retry(self, pool: PoolOutputs) -> None:  # noqa: B027 - most groups need nothing
+        """Ask again for the nodes that failed to launch. It does not wait for them."""
 
     @abstractmethod
     def group_size(self, pool: PoolOutputs) -> int:

@@ -50,6 +50,22 @@ KNOWN = (
         ErrorKind.PASSING,
     ),
     KnownError(
+        r"ApplicationGatewayKeyVaultSecretAccessDenied",
+        "the balancer may not read its certificate yet; a new role takes minutes to apply",
+        "try again; if it lasts, see whether the vault's firewall admits trusted services",
+        ErrorKind.PASSING,
+    ),
+    KnownError(
+        r"SubnetsHaveNoServiceEndpointsConfigured|NetworkAclsValidationFailure",
+        "the nodes' subnet has no way to the file share",
+        "add the service endpoint Microsoft.Storage to the subnet in network.subnets",
+    ),
+    KnownError(
+        r"NetcfgSubnetRangesOverlap|NetcfgSubnetRangeOutsideVnet",
+        "the balancer's subnet does not fit in the network",
+        "set network.proxy_subnet to a free range of the virtual network",
+    ),
+    KnownError(
         r"MissingSubscriptionRegistration|SubscriptionNotRegistered",
         "a resource provider that this needs is not registered in the subscription",
         "run `az provider register --namespace NAME` with the name that it gives",

@@ -18,7 +18,7 @@ from gpuyard.environment import Site
 from gpuyard.errors import CloudError
 from gpuyard.planning.blueprint import PoolPlan
 from gpuyard.provider import adoption, names
-from gpuyard.provider.account import Node, NodeState
+from gpuyard.provider.account import Groups, Node, NodeState
 from gpuyard.provider.inventory import CloudResource
 
 
@@ -129,13 +129,14 @@ def _counts(update: PlannedUpdate, failure: LaunchFailed, ended: Collection[str]
         if name in ended and not count:
             yield f"{name} is of no use in part, so it now has no nodes"
         elif name in failure.pools or 0 < count < pool.nodes.min:
-            yield _count(update.workspace.name, pool, count)
+            trying = not pool.static and update.site.account.require(Groups).keeps_trying
+            yield _count(update.workspace.name, pool, count, trying)
 
 
-def _count(cluster: str, pool: PoolPlan, count: int) -> str:
+def _count(cluster: str, pool: PoolPlan, count: int, trying: bool) -> str:
     share = f"{count} of {pool.nodes.start}" if not pool.autoscaled else str(count)
     line = f"{pool.name} has {share} nodes" + (", which are billed" if count else "")
-    if pool.static or count >= pool.nodes.max:
+    if not trying or count >= pool.nodes.max:
         return line
     settle = f"; `gpuyard scale {cluster} {pool.name}={count}` stops that"
     possible = not pool.autoscaled or count >= pool.nodes.min

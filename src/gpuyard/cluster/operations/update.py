@@ -111,6 +111,8 @@ class PlannedUpdate(Planned[Status]):
             for name, pool in outputs.pools.items():
                 if pool.queued and name not in self.stops.staying:
                     self.site.account.require(Groups).resize(pool, pool.max)
+                elif pool.group and name not in self.stops.staying:
+                    self.site.account.require(Groups).retry(pool)
         return outputs
 
     def _remember(self) -> Record:

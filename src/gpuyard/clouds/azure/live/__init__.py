@@ -1,1 +1,1 @@
-"""The calls to Azure. Only `Azure.account` imports this."""
+"""What calls Azure's API. Only this folder imports its SDK."""

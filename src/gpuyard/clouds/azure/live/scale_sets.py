@@ -1,0 +1,100 @@
+"""Changes the size and the members of a pool's scale set."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpuyard.clouds.azure import agent
+from gpuyard.clouds.azure.live import machines
+from gpuyard.clouds.azure.live.rest import Client, Refused, short, unless_gone
+from gpuyard.planning.outputs import PoolOutputs
+from gpuyard.provider.errors import LaunchError
+
+
+@dataclass(frozen=True)
+class ScaleSet:
+    client: Client
+    pool: PoolOutputs
+
+    @property
+    def path(self) -> str:
+        assert self.pool.link
+        return self.pool.link
+
+    def size(self) -> int:
+        """One that is gone, by its deadline or by hand, should have had its least."""
+        found = self.client.find(self.path)
+        return int(found["sku"]["capacity"]) if found else self.pool.min
+
+    def resize(self, count: int) -> None:
+        """It does not wait. Places that failed count towards the size, so they go first."""
+        self._delete(self._places(machines.is_unallocated), wait=True)
+        self.client.call("PATCH", self.path, {"sku": {"capacity": count}})
+
+    def retry(self) -> None:
+        if self._places(machines.is_unallocated):
+            self.resize(self.size())
+
+    def remove(self, ids: Collection[str], wait: bool = False) -> None:
+        self._delete(self._places(lambda one: agent.vm_id(one) in ids), wait)
+
+    def replace(self, id: str) -> None:
+        """A reimaged member would keep its hardware. One that is going still holds its quota."""
+        size = self.size()
+        self.remove([id], wait=True)
+        self.resize(size)
+
+    def halt(self) -> None:
+        """By name, since a smaller size would spare the members that are protected."""
+        self.autoscale(False)
+        with unless_gone():
+            self._delete(self._places(lambda _: True))
+
+    def autoscale(self, enabled: bool) -> None:
+        """The setting has the set's name."""
+        if self.pool.min < self.pool.max and not self.pool.partition:
+            group = self.path.rpartition("/providers/")[0]
+            path = f"{group}/providers/Microsoft.Insights/autoscalesettings/{short(self.path)}"
+            with unless_gone():
+                self.client.call("PATCH", path, {"properties": {"enabled": enabled}})
+
+    def protected(self) -> set[str]:
+        return set(map(agent.vm_id, self._places(_is_protected)))
+
+    def protect(self, wanted: dict[str, bool]) -> None:
+        for one in self._places(lambda one: agent.vm_id(one) in wanted):
+            if (on := wanted[agent.vm_id(one)]) != _is_protected(one):
+                change = {"protectionPolicy": {"protectFromScaleIn": on}}
+                with unless_gone():
+                    body = {"location": one["location"], "properties": change}
+                    self.client.finish("PUT", one["id"], body)
+
+    def launch_errors(self, since: float) -> list[LaunchError]:
+        """A place that has failed stays so, however long ago. The set's own status may be stale."""
+        found = [e for one in self._places(machines.is_unallocated) for e in machines.failures(one)]
+        if not found:
+            view = {"properties": {"instanceView": self.client.find(f"{self.path}/instanceView")}}
+            found = [error for error in machines.failures(view) if error.time >= int(since)]
+        return sorted(found, key=lambda error: error.time, reverse=True)
+
+    def _places(self, wanted: Callable[[Any], bool]) -> list[Any]:
+        found = machines.members(self.client, self.path)
+        return [one for one in found if machines.provisioning(one) != "Deleting" and wanted(one)]
+
+    def _delete(self, places: Sequence[Any], wait: bool = False) -> None:
+        """It lowers the size by as many."""
+        numbers = {one["instanceId"] for one in places}
+        send = self.client.finish if wait else self.client.call
+        try:
+            if numbers:
+                send("POST", f"{self.path}/delete", {"instanceIds": sorted(numbers)})
+        except Refused as refusal:
+            # Azure refuses the whole list if one has gone meanwhile, as by an eviction.
+            left = self._places(lambda one: one["instanceId"] in numbers)
+            if refusal.status == 403 or len(left) == len(numbers):
+                raise
+            self._delete(left, wait)
+
+
+def _is_protected(member: Any) -> bool:
+    return bool((member["properties"].get("protectionPolicy") or {}).get("protectFromScaleIn"))
