@@ -98,3 +98,5 @@ class Boot:
     """Seconds in which the whole boot must end, if the cloud would then replace the node."""
     longest_deadline: bool = False
     """Whether the cloud allows no later one."""
+    reports_health: bool = False
+    """The cloud reads the server's health from a report on `HEALTH_PORT`, and not from the server."""

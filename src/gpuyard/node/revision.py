@@ -51,6 +51,7 @@ def settings_digest(boot: Boot) -> str:
         "publish_queue": boot.publish_queue,
         "deadline": boot.deadline,
         "longest_deadline": boot.longest_deadline,
+        "reports_health": boot.reports_health,
         "server": boot.server and _server(boot.server),
         "agent": bool(boot.agent),
         "logins": boot.agent and boot.agent.for_logins,

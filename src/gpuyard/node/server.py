@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 PORT = 8000
+HEALTH_PORT = 8099
 VLLM_IMAGE = "vllm/vllm-openai:v0.35.0"
 KEY_VARIABLE = "GPUYARD_API_KEY"
 LOADING_STEP = "model server"

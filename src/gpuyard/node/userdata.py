@@ -15,6 +15,7 @@ from gpuyard.node.boot import CHECKS_SERVER, Boot, Mount
 from gpuyard.node.cloudconfig import File
 from gpuyard.node.containers import SCRATCH, Container, mounts, registry
 from gpuyard.node.server import (
+    HEALTH_PORT,
     KEEP_ALIVE_SECONDS,
     KEEP_ALIVE_VARIABLES,
     KEY_VARIABLE,
@@ -238,6 +239,9 @@ def _server_steps(boot: Boot, server: Server) -> Iterator[Step]:
     if checked:
         yield Step(REQUEST_STEP, "first_request", (port, _word(json.dumps(server.name))))
         yield Step("open port", "open_port", (port,))
+    if boot.reports_health:
+        report = (port, _word(server.health), str(HEALTH_PORT), plain_word(revision.of(boot)))
+        yield Step("health report", "start_health_report", report)
     if boot.publish_queue:
         unit = scripts.stripped(scripts.read("files/gpuyard-queue.service"))
         service = File(f"{UNITS}/gpuyard-queue.service", unit.replace("@PORT@", port))

@@ -67,6 +67,7 @@ def _of_balanced(
     assert pool.serve
     gone = {one.type for one in changes if one.destroys}
     moves = cloud.address_type in gone or pool.serve.scheme != endpoint.scheme
+    moves |= pool.serve.spec.public != endpoint.public
     url = _MOVES if moves else ""
     if gone & cloud.machine_types:
         return Disruption(Impact.OUTAGE, f"its group is replaced, so it is down {_LOADED}{url}")

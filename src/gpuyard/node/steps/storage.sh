@@ -20,7 +20,7 @@ attach() {
 
 mount_nfs() {
     have mount.nfs || install_packages "$(have apt-get && echo nfs-common || echo nfs-utils)"
-    retry timeout 90 mount -t nfs -o "$3,retry=0,$(nfs_options)" "$1" "$2" ||
+    retry timeout 90 mount -t nfs -o "$3,retry=0,$(nfs_options "$1")" "$1" "$2" ||
         die "could not mount $1 at $2"
 }
 
