@@ -21,6 +21,8 @@ class Emulator:
     """Given the URL: provider settings to lay over the graph's. None removes one."""
     overriding: tuple[str, ...]
     """Prefixes of the variables that could lead an SDK to a real account instead."""
+    tls_hosts: tuple[str, ...] = ()
+    """With any, it also speaks TLS, under its address and as a proxy for these shell patterns."""
 
 
 StandIn = Emulator

@@ -15,7 +15,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from werkzeug.serving import make_server
 
 from gpuyard import files
-from gpuyard.sandbox import conditions, machines
+from gpuyard.sandbox import conditions, emulator_for, machines
 
 _FROM_NODE = "HTTP_" + machines.MACHINE_HEADER.upper().replace("-", "_")
 
@@ -53,7 +53,13 @@ def serve(cloud: str, address_file: Path) -> None:
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     token = secrets.token_hex(16)
     emulator = import_module(f"gpuyard.sandbox.{cloud}.emulator").create_app()
-    server = make_server("127.0.0.1", 0, guarded(emulator, token), threaded=True)
+    handler = None
+    if hosts := emulator_for(cloud).tls_hosts:
+        from gpuyard.sandbox import tunnels  # cryptography is slow to import
+
+        handler = tunnels.handler(hosts, address_file.with_suffix(".pem"))
+    application = guarded(emulator, token)
+    server = make_server("127.0.0.1", 0, application, threaded=True, request_handler=handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}"
     files.write_json(address_file, {"url": url, "token": token, "pid": os.getpid()})
