@@ -55,6 +55,10 @@ class Subscription:
         return self._client("authorization", "AuthorizationManagementClient")
 
     @cached_property
+    def storage(self):
+        return self._client("storage", "StorageManagementClient")
+
+    @cached_property
     def lustre(self):
         return self._client("storagecache", "StorageCacheManagementClient").aml_filesystems
 

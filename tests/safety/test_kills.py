@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from gpuyard import Cluster
+from tests.safety.azure_world import Azure
 from tests.safety.killing import EVERY_POINT, interrupt, seeded
 from tests.safety.worlds import WORLDS, write
 from tests.support import gpuyard, gpuyard_json
@@ -23,11 +24,16 @@ MORE = [
     ("gcp", "scale", 5, "down"),
     ("gcp", "down", 4, "up"),
 ]
+AZURE = [
+    pytest.param("azure", *point, marks=pytest.mark.extra)
+    for point in [("up", 0, "up"), ("up", 5, "down"), ("down", 7, "up"), ("scale", 7, "up")]
+]
 
 
-@pytest.mark.parametrize(("cloud", "killed", "seed", "then"), USUAL + MORE * EVERY_POINT)
+@pytest.mark.parametrize(("cloud", "killed", "seed", "then"), USUAL + AZURE + MORE * EVERY_POINT)
 def test_a_kill_leaves_no_duplicates_and_no_leaks(cloud, killed, seed, then, tmp_path):
-    world, store = WORLDS[cloud], Cluster("lab", sandbox=True).store
+    world = Azure() if cloud == "azure" else WORLDS[cloud]
+    store = Cluster("lab", sandbox=True).store
     path = write(tmp_path, world.spec())
     if EVERY_POINT:
         second = world.spec("lab-2", storage={"data": {"type": "nfs", "size": 1024}})

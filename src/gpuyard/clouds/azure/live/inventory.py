@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
+from gpuyard.clouds.azure import agent
 from gpuyard.clouds.azure.live import grants, machines, running_cost
 from gpuyard.clouds.azure.live.machines import provisioning, tags
 from gpuyard.clouds.azure.live.rest import Client, short, unless_gone
@@ -126,8 +127,7 @@ class Inventory:
             f"azurerm_{known.type if known else 'resource_group'}",
             item["name"],
             labels.get(PART_TAG),
-            # A set has failed if any member has, and the others may be at work.
-            "ready" if kind == SCALE_SET and _health(item) == "failed" else _health(item),
+            "ready" if _health(item) == "failed" and _has_worked(kind, item) else _health(item),
             tuple(self._needs(kind, item)),
             running_cost.of(kind, item),
         )
@@ -220,6 +220,11 @@ def _require_empty(client: Client, group: CloudResource) -> None:
         held |= {one["id"].lower(): one["name"] for one in found}
     if held:
         raise CloudError(f"it still holds {listed(sorted(held.values()))}")
+
+
+def _has_worked(kind: str, item: Any) -> bool:
+    """Azure calls a set failed for one member, and a machine for one start that found no room."""
+    return kind == SCALE_SET or (kind == MACHINE and bool(agent.power(item)))
 
 
 def _health(item: Any) -> Health:
