@@ -28,7 +28,17 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.startswith("tests/system/"):
             item.add_marker("long")
+        if _is_further_azure_story(item):
+            item.add_marker("long")
+            item.add_marker("extra")
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
+def _is_further_azure_story(item):
+    """`make test` has time for only some of the stories on a fourth cloud."""
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    on_azure = any(given.get(fixture) == "azure" for fixture in ("lab", "grouped", "with_agents"))
+    return on_azure and item.path.name not in ("test_lifecycle.py", "test_failover.py")
 
 
 @pytest.fixture

@@ -92,6 +92,7 @@ class FakeAccount(Account, Groups, Power, Deadlines, Buckets, Probes):
     def _price(self, resource):
         """A dollar an hour for a file system or a machine. A group stands for its members."""
         data = self.cloud.holds_data(resource.type, resource.label)
+        data &= resource.type != "azurerm_storage_account"  # its share is billed
         billed = data or resource.type in self.cloud.machine_types
         return Price(1.0, "the fake's price") if billed else None
 
@@ -147,6 +148,9 @@ class FakeAccount(Account, Groups, Power, Deadlines, Buckets, Probes):
         group = self._group(pool)
         if "min_size" in group.attributes:
             group.attributes |= {"min_size": least, "max_size": most}
+        for scaler in self.world.of_type(["azurerm_monitor_autoscale_setting"]):
+            if scaler.attributes["name"] == pool.group:
+                scaler.attributes["enabled"] = bool(most)
         self.resize(pool, count)
         self.world.changed()
 
@@ -204,6 +208,9 @@ class FakeBucket(Bucket):
             said = one.attributes
             if said.get("bucket") == self.name and key in (said.get("key"), said.get("name")):
                 return Stored(said["content"].encode(), str(one.version))
+            container = f"{said.get('storage_account_name')}/{said.get('storage_container_name')}"
+            if (container, said.get("name")) == (self.name, key):
+                return Stored(said["source_content"].encode(), one.id)
         return self.world.objects.get((self.name, key))
 
     def keys(self, prefix):

@@ -15,7 +15,7 @@ from gpuyard.graph import Base64, Digest, IfListed, Json, Ref, Template
 from gpuyard.planning.outputs import OUTPUT_NAME
 from tests.fake.world import Design, Resource, address
 
-GROUP_SIZE = ("desired_capacity", "target_size")
+GROUP_SIZE = ("desired_capacity", "target_size", "instances")
 IN_PLACE = {
     "tags",
     "volume_tags",
@@ -35,6 +35,10 @@ IN_PLACE = {
     "boot_disk",
     "allow_stopping_for_update",
     "flavor_name",
+    "quota",
+    "disk_size_gb",
+    "disk_iops_read_write",
+    "disk_mbps_read_write",
 }
 """What a machine or a file system can change without being replaced."""
 
@@ -114,6 +118,14 @@ class FakeEngine(Engine):
 
     def _forces_new(self, wanted, old, differing):
         static = old.design and old.size is None
+        if wanted.type == "terraform_data":
+            return "triggers_replace" in differing
+        if wanted.type == "azurerm_linux_virtual_machine":  # its boot disk grows in place
+            disks = (old.attributes["os_disk"], self._resolve(wanted.attributes["os_disk"]))
+            if len({(disk["name"], disk["storage_account_type"]) for disk in disks}) == 1:
+                differing = set(differing) - {"os_disk"}
+        if wanted.type == "azurerm_linux_virtual_machine_scale_set":
+            return bool({"name", "priority", "capacity_reservation_group_id"} & set(differing))
         if static or wanted.type in (*self.cloud.data_types, *self.cloud.disk_types):
             return bool(set(differing) - IN_PLACE)
         if wanted.type == "aws_network_interface":
@@ -200,11 +212,11 @@ class FakeEngine(Engine):
     def _attribute(self, ref):
         if not (resource := self._new.get(ref.address)):
             return f"{ref.address}/{ref.path[-1]}"  # a look-up
-        if ref.path in (("id",), ("instance_id",)):
+        if ref.path in (("id",), ("instance_id",), ("virtual_machine_id",)):
             return resource.id
         if ref.path == ("latest_version",):
             return resource.version
-        if ref.path[-1] in ("private_ip", "network_ip"):
+        if ref.path[-1] in ("private_ip", "network_ip", "private_ip_address"):
             return address(resource.id)
         given = resource.attributes.get(ref.path[0]) if len(ref.path) == 1 else None
         return given or f"{resource.id}-{ref.path[-1]}"

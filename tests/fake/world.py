@@ -17,9 +17,10 @@ SHORTAGES = (
     "InsufficientInstanceCapacity",
     "ZONE_RESOURCE_POOL_EXHAUSTED",
     "No valid host was found",
+    "ZonalAllocationFailed",
 )
 # How each cloud is asked for a machine with a public address.
-PUBLIC_ADDRESS = ("'associate_public_ip_address': 'true'", "'access_config'")
+PUBLIC_ADDRESS = ("'associate_public_ip_address': 'true'", "'access_config'", "'public_ip_address")
 NO_TEMPLATE = "The specified launch template does not exist"
 FLOATING_IP = "openstack_networking_floatingip_v2"
 

@@ -13,6 +13,14 @@ _CLOUDS = {
             "own": {"machine": "t3.large", "group": "static"},
         },
     },
+    "azure": {
+        "region": "eastus",
+        "pools": {
+            "train": {"machine": "Standard_NC24ads_A100_v4", **_RANGE},
+            "fixed": {"machine": "Standard_D4s_v5"},
+            "own": {"machine": "Standard_D4s_v5", "group": "static"},
+        },
+    },
     "gcp": {
         "region": "us-central1",
         "account": "example-project",

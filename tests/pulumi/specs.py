@@ -32,7 +32,8 @@ def uuid(digit):
 
 def own(cloud, wrap=str):
     """`wrap` is applied to each value that may be an `Output`."""
-    return small(cloud=cloud, **{"aws": _aws, "gcp": _gcp, "openstack": _openstack}[cloud](wrap))
+    keys = {"aws": _aws, "azure": _azure, "gcp": _gcp, "openstack": _openstack}
+    return small(cloud=cloud, **keys[cloud](wrap))
 
 
 @cache
@@ -82,6 +83,30 @@ def _aws(wrap):
             "data": {"type": "lustre", "source": wrap("s3://corpus/text")},
             "all": {"type": "bucket", "url": wrap("s3://whole"), "mount": "/all"},
             "out": {"type": "bucket", "url": wrap("s3://part/a/b"), "access": "write"},
+        },
+    }
+
+
+def _azure(wrap):
+    group = f"/subscriptions/{uuid(1)}/resourceGroups/shared"
+    network = f"{group}/providers/Microsoft.Network/virtualNetworks/ours"
+    secret = wrap("https://team-vault.vault.azure.net/secrets/hub")
+    return {
+        "region": "eastus",
+        "account": uuid(1),
+        "pools": {
+            "train": {"gpus": "T4:1", "nodes": 2, "secrets": {"HF_TOKEN": secret}, "idle": "1h"},
+            "dev": {"gpus": "T4:1", "group": "static", "container": "teamimages.azurecr.io/app:1"},
+        },
+        "network": {
+            "id": wrap(network),
+            "subnets": wrap(f"{network}/subnets/inner"),
+            "public_subnets": wrap("edge"),
+        },
+        "storage": {
+            "home0": {"type": "nfs", "size": 100},
+            "all": {"type": "bucket", "url": wrap("az://corpus/whole"), "mount": "/all"},
+            "out": {"type": "bucket", "url": wrap("az://corpus/part/a/b"), "access": "write"},
         },
     }
 

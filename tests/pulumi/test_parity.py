@@ -51,7 +51,7 @@ class TofuExport:
         self.reference = re.compile(rf"(?<![\w.])({any_address})((?:\.\w+|\[\d+\])+)")
 
     def tag_groups_at_creation(self):
-        """The one difference: Pulumi cannot bind a tag to a group that exists."""
+        """Pulumi cannot bind a tag to a group that exists."""
         for address in [one for one in self.bodies if "tag_binding." in one]:
             binding = self.bodies.pop(address)
             [group] = (
@@ -63,6 +63,13 @@ class TofuExport:
             for body in self.bodies.values():
                 if address in body.get("depends_on", ()):
                     body["depends_on"].remove(address)
+
+    def inline_user_data(self):
+        """Pulumi has no `terraform_data`, so a scale set is given the text that it would hold."""
+        for address in [one for one in self.bodies if one.startswith("terraform_data.")]:
+            held = {f"${{{address}.input}}": self.bodies.pop(address)["input"]}
+            [group] = (body for body in self.bodies.values() if body.get("custom_data") in held)
+            group["custom_data"] = held[group["custom_data"]]
 
     def needs(self, address):
         """Resources only: Pulumi's look-ups pass their own needs on."""
@@ -152,7 +159,9 @@ def assert_same_as_opentofu(run, name, tofu):
     assert len(run.lookups) == len(tofu.bodies) - len(urns)
     expected = as_opentofu_sees_it(tofu, run, urns)
     [(provider_urn, provider)] = [r for r in run.resources.items() if ":providers:" in r[0]]
-    assert tofu.settings.items() <= provider.inputs.items()
+    for key, value in tofu.settings.items():
+        given = provider.inputs[engine.camel(key)]
+        assert value == given if isinstance(value, str) else _camel(value) == json.loads(given)
     assert all(used.startswith(provider_urn) for *_, used in run.lookups)
     created_first = tofu.created_first()
     for address, urn in urns.items():
@@ -181,6 +190,11 @@ def assert_same_as_opentofu(run, name, tofu):
         assert _set(options) == _set(lifecycle), f"{address}: see options in pulumi/calls.py"
     assert run.exports == expected["outputs"]
     assert Outputs.from_json(run.exports["gpuyard"], "the stack").name == name
+
+
+def _camel(block):
+    inner = isinstance(block, dict)
+    return {engine.camel(key): _camel(block[key]) for key in block} if inner else block
 
 
 def _set(options):
@@ -219,6 +233,7 @@ def assert_engines_agree(spec, folder, previews=False):
     gpuyard.export(spec, folder / "tofu", "tofu")
     tofu = TofuExport(folder / "tofu", clouds.get(blueprint.spec.cloud).provider)
     tofu.tag_groups_at_creation()
+    tofu.inline_user_data()
 
     def component():
         pulumi.export("gpuyard", GpuCluster(name, spec, lock=lock).outputs)
@@ -269,7 +284,7 @@ def test_the_drawn_spec_with_the_most_that_no_example_has(cloud, tmp_path):
         "gcp",
         *(
             pytest.param(one, marks=[pytest.mark.long, pytest.mark.extra])
-            for one in ("aws", "openstack")
+            for one in ("aws", "azure", "openstack")
         ),
     ],
 )

@@ -34,6 +34,11 @@ def graphs_of(cloud):
     return [*specs.written(cloud), *(graph for _, graph in specs.drawn(cloud))]
 
 
+def of_the_provider(graph):
+    """All but OpenTofu's own type, which `translate` must get rid of."""
+    return [one for one in graph if one.type != "terraform_data"]
+
+
 def written_in_source(cloud):
     """Each (type, keywords) of a literal `add`, `put` or `lookup`, on whatever branch it is."""
     prefix = f"{sdk_of(cloud).provider}_"
@@ -127,7 +132,8 @@ def assert_readable(ref, block):
 def test_every_attribute_is_the_providers_and_the_sdks(cloud, tmp_path):
     sdk, graphs, written = sdk_of(cloud), graphs_of(cloud), list(written_in_source(cloud))
     assert written
-    assert_in_table(sdk, [*dict(written), *(table_key(one) for g in graphs for one in g)])
+    made = (table_key(one) for graph in graphs for one in of_the_provider(graph))
+    assert_in_table(sdk, [*dict(written), *made])
     schemas = provider_schemas(clouds.get(cloud).provider, tmp_path)
     for type, keys in written:
         for key in keys:
@@ -137,10 +143,11 @@ def test_every_attribute_is_the_providers_and_the_sdks(cloud, tmp_path):
         for path in set(classes_in([call.arguments for call in translate(graph).calls])):
             assert reduce(getattr, path.split("."), import_module(sdk.package))
         assert_fits(graph.settings, schemas["provider"], "provider")
-        for resource in graph:
+        for resource in of_the_provider(graph):
             assert_fits(resource.attributes, schemas[table_key(resource)], resource.address)
         for ref in set(references([graph.outputs, *(one.attributes for one in graph)])):
-            assert_readable(ref, schemas[ref.address.rpartition(".")[0]])
+            if not ref.address.startswith("terraform_data."):
+                assert_readable(ref, schemas[ref.address.rpartition(".")[0]])
     # A line that names the wrong class shares few keys with its type.
     for type in sdk.table.keys() - {"version", "provider"}:
         keys = {k for k, field in fields_of(schemas[type]).items() if field[0]} - {"id", "timeouts"}

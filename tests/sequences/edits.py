@@ -8,7 +8,12 @@ from tests.support import KEY
 POOLS = ("train", "eval", "web")
 STORES = ("data", "home")
 OTHER_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIB6vOFYbSzH9Xb1P0XUvS6zG4N1uFJ5w0Qm4m0yq8c3T"
-LARGER = {"aws": "g4dn.2xlarge", "gcp": "g2-standard-8", "openstack": "g2.a100"}
+LARGER = {
+    "aws": "g4dn.2xlarge",
+    "azure": "Standard_NC8as_T4_v3",
+    "gcp": "g2-standard-8",
+    "openstack": "g2.a100",
+}
 counts = st.integers(0, 3)
 
 
@@ -21,7 +26,9 @@ def _free_name(draw, spec):
 
 
 def resize(draw, spec):
-    _pool(draw, spec)["nodes"] = draw(st.integers(1, 3))
+    pool = _pool(draw, spec)
+    pool["nodes"] = draw(st.integers(1, 3))
+    pool.pop("scale_on", None)
 
 
 def autoscale(draw, spec):
@@ -29,6 +36,8 @@ def autoscale(draw, spec):
     if spec["cloud"] != "openstack" and "group" not in pool:
         most = draw(st.integers(2, 4))
         pool["nodes"] = {"min": 1, "start": draw(st.integers(1, most)), "max": most}
+        if spec["cloud"] == "azure" and "scheduler" not in spec:
+            pool["scale_on"] = {"cpu": 70}
 
 
 def change_group(draw, spec):

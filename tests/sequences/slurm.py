@@ -24,6 +24,7 @@ class SlurmSequence(Sequence):
         for pool in spec["pools"].values():
             if isinstance(pool["nodes"], dict):
                 pool["nodes"].pop("start", None)
+                pool.pop("scale_on", None)
 
     @precondition(lambda self: self.settled)
     @rule(pick=picks, more=st.integers(1, 3))

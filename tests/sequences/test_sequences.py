@@ -20,7 +20,10 @@ LATER = [pytest.mark.long, pytest.mark.extra]
 @pytest.mark.parametrize(
     ("cloud", "kind"),
     [
-        *(pytest.param(cloud, Sequence, id=f"{cloud}-ssh") for cloud in PLACES),
+        *(
+            pytest.param(cloud, Sequence, id=f"{cloud}-ssh", marks=LATER * (cloud == "azure"))
+            for cloud in PLACES
+        ),
         *(
             pytest.param(cloud, SlurmSequence, id=f"{cloud}-slurm", marks=LATER * (cloud != "aws"))
             for cloud in PLACES

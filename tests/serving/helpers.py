@@ -10,6 +10,7 @@ from gpuyard.sizing import hub
 LLAMA_70B = "meta-llama/Llama-3.1-70B-Instruct"
 PLACES = {
     "aws": {"region": "us-east-1"},
+    "azure": {"region": "eastus"},
     "gcp": {"region": "us-central1", "account": "example-project"},
     "openstack": {
         "region": "RegionOne",
@@ -19,10 +20,12 @@ PLACES = {
 }
 SECRETS = {
     "aws": "arn:aws:secretsmanager:us-east-1:123456789012:secret:{}-AbCdEf",
+    "azure": "https://team-vault.vault.azure.net/secrets/{}",
     "gcp": "projects/example-project/secrets/{}",
 }
 CERTIFICATES = {
     "aws": "arn:aws:acm:us-east-1:123456789012:certificate/11111111-2222-3333-4444-555555555555",
+    "azure": "https://team-vault.vault.azure.net/certificates/chat",
     "gcp": "projects/example-project/locations/us-central1/certificates/chat",
 }
 

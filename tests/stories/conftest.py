@@ -10,14 +10,24 @@ from tests.support import KEY
 
 PLACES = {
     "aws": {"region": "us-east-1"},
+    "azure": {"region": "eastus"},
     "gcp": {"region": "us-central1"},
     "openstack": {"region": "RegionOne", "zone": ["az1", "az2"], "network": {"external": "public"}},
 }
 MACHINES = {
     "aws": {"machine": "g4dn.xlarge"},
+    "azure": {"machine": "Standard_NC4as_T4_v3"},
     "gcp": {"machine": "g2-standard-4"},
     "openstack": {"machine": "g1.a100", "image": "ubuntu"},
 }
+
+
+def _measurable(pool):
+    """Azure refuses the default of `scale_on`, which it does not measure."""
+    nodes = pool.get("nodes")
+    ranged = isinstance(nodes, dict) and nodes.get("min", 1) != nodes["max"]
+    target = {"requests": 60} if "serve" in pool else {"cpu": 70}
+    return {"scale_on": target} | pool if ranged else pool
 
 
 class Lab:
@@ -32,6 +42,8 @@ class Lab:
         if self.name == "openstack":
             access["jumphost"] = {"machine": "small"}
         pools = {name: MACHINES[self.name] | pool for name, pool in pools.items()}
+        if self.name == "azure":
+            pools = {name: _measurable(pool) for name, pool in pools.items()}
         spec = {
             "name": "lab",
             "cloud": self.name,
@@ -48,7 +60,11 @@ class Lab:
     def slurm(self, **pools):
         """By default with one partition: elastic where the cloud has groups, and else fixed."""
         nodes = 2 if self.name == "openstack" else {"min": 0, "max": 4}
-        return self.spec(**pools or {"train": {"nodes": nodes}}) | {"scheduler": "slurm"}
+        spec = self.spec(**pools or {"train": {"nodes": nodes}})
+        for name, pool in spec["pools"].items():
+            if "serve" not in pool and "scale_on" not in pools.get(name, {}):
+                pool.pop("scale_on", None)
+        return spec | {"scheduler": "slurm"}
 
     def usual(self, **storage):
         return self.spec(storage, herd={"nodes": 2}, pets={"nodes": 1, "group": "static"})
@@ -59,7 +75,7 @@ def lab(request, world):
     return Lab(request.param)
 
 
-@pytest.fixture(params=["aws", "gcp"])
+@pytest.fixture(params=["aws", "azure", "gcp"])
 def grouped(request, world):
     """A cloud with managed groups and buckets."""
     return Lab(request.param)

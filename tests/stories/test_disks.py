@@ -7,6 +7,7 @@ import pytest
 from gpuyard import CloudError, Cluster, Declined, SpecError, check
 from gpuyard.cli import views
 from gpuyard.clouds.aws.live.account import AwsAccount
+from gpuyard.clouds.azure.live.account import AzureAccount
 from gpuyard.clouds.gcp.live.account import GcpAccount
 from gpuyard.clouds.openstack.live.account import OpenStackAccount
 from gpuyard.cluster.operations import protection
@@ -17,10 +18,16 @@ from tests.sequences.edits import LARGER
 from tests.stories.conftest import Lab
 from tests.stories.test_stop import running, shown
 
-ACCOUNTS = {"aws": AwsAccount, "gcp": GcpAccount, "openstack": OpenStackAccount}
+ACCOUNTS = {
+    "aws": AwsAccount,
+    "azure": AzureAccount,
+    "gcp": GcpAccount,
+    "openstack": OpenStackAccount,
+}
 # These cannot take over the boot disk of the lab's usual machine.
 OTHER = {
     "aws": {"machine": "g5g.xlarge"},
+    "azure": {"machine": "Standard_NC24ads_A100_v4"},
     "gcp": {"machine": "a2-highgpu-1g"},
     "openstack": {"machine": "g1.h100", "gpus": "H100"},
 }
@@ -34,7 +41,8 @@ def box(lab, work=None, **pool):
 def disks(lab, world):
     """The size of each data disk, by id."""
     found = (one for one in world.resources.values() if lab.cloud.holds_data(one.type, one.label))
-    return {one.id: one.attributes["size"] for one in found}
+    key = "disk_size_gb" if lab.name == "azure" else "size"
+    return {one.id: one.attributes[key] for one in found}
 
 
 def codes(command):
@@ -67,12 +75,26 @@ def test_disks_grow_under_a_job_and_stop_nothing(lab, world, jobs):
     Cluster(box(lab)).up()
     before, [disk] = set(world.resources), disks(lab, world)
     jobs.start(world.machines("box"))
-    cluster = Cluster(box(lab, {"size": 300}, disk=400))
+    boot = {} if lab.name == "azure" else {"disk": 400}  # see the next test
+    cluster = Cluster(box(lab, {"size": 300}, **boot))
     plan = shown(cluster.up)
     assert {change.action for change in plan.changes} == {"update"}
-    assert (len(plan.changes), plan.ends.stops) == (2, [])
+    assert (len(plan.changes), plan.ends.stops) == (1 + len(boot), [])
     assert (set(world.resources), disks(lab, world)) == (before, {disk: 300})
     assert cluster.plan().empty
+
+
+def test_azure_restarts_a_static_node_for_a_larger_boot_disk_but_no_member(world, jobs):
+    lab = Lab("azure")
+    Cluster(lab.usual()).up()
+    before, job = world.ids(), jobs.start(world.machines("pets"))
+    pets = {"group": "static", "disk": 400}
+    cluster = Cluster(lab.spec({}, herd={"nodes": 2, "disk": 400}, pets=pets))
+    with pytest.raises(Declined, match=f"end job {job}"):
+        cluster.up()
+    plan = shown(cluster.up, force=True)
+    assert "for a restart with a larger boot disk" in views.plan(plan)
+    assert ([node.pool for node in plan.ends.stops], world.ids()) == (["pets"], before)
 
 
 @pytest.mark.parametrize("size", [200, 300])
@@ -186,7 +208,8 @@ def test_a_protected_disk_is_all_that_down_leaves_and_up_finds_it_again(lab, wor
     cluster.up()
     data = disks(lab, world)
     cluster.down()
-    assert set(world.resources) == set(data)
+    groups = {one.id for one in world.of_type(["azurerm_resource_group"])}  # it holds the disk
+    assert set(world.resources) == set(data) | groups
     assert codes(Cluster(box(lab, {"size": 50})).plan) == ["disk-shrink"]
     world.states.clear()
     cluster.up()
@@ -232,6 +255,6 @@ def test_what_an_edit_does_to_a_stopped_pool_by_each_cloud_s_rules(lab, world, m
     plan = shown(Cluster(edited).up)
     first = lab.name == "openstack"
     assert set(map(bool, ran)) == {first}
-    starts = first or edit == "machine"
+    starts = first or (edit == "machine" and lab.name != "azure")
     assert (bool(running(world, "box")), plan.stopped) == (starts, [] if starts else ["box"])
     assert Cluster(edited).plan().empty

@@ -49,7 +49,7 @@ def test_a_pool_that_ran_before_is_neither_moved_nor_ended(lab, world):
 
 
 def test_a_new_file_system_moves_with_its_pool_but_one_with_data_holds_it(grouped, world):
-    lustre = {"type": "lustre", "size": {"aws": 1200, "gcp": 9000}[grouped.name]}
+    lustre = {"type": "lustre", "size": {"aws": 1200, "azure": 4096, "gcp": 9000}[grouped.name]}
     spec = grouped.spec(lustre, train={"nodes": 2})
     [first] = planned_zones(spec, "train")
     world.capacity = {f"{first}/{grouped.machine}": 0}

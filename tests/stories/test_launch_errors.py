@@ -7,11 +7,13 @@ from gpuyard.provider.errors import ErrorKind, classify
 
 PASSING = {
     "aws": "Authentication Failure. Launching EC2 instance failed.",
+    "azure": "PrincipalNotFound: Principal 0a1b does not exist in the directory 2c3d.",
     "gcp": "The resource 'a@p.iam.gserviceaccount.com' of type 'serviceAccount' was not found.",
     "openstack": "Build of instance 1 aborted: Failed to allocate the network(s).",
 }
 LASTING = {
     "aws": "You have requested more vCPU capacity than your current vCPU limit of 0 allows",
+    "azure": "OperationNotAllowed: it results in exceeding approved Total Regional Cores quota.",
     "gcp": "Quota 'NVIDIA_L4_GPUS' exceeded.  Limit: 0.0 in region us-central1.",
     "openstack": "Quota exceeded for cores",
 }
@@ -80,7 +82,11 @@ def test_a_failure_is_none_once_every_node_has_launched(grouped, world):
 
 
 def test_one_full_zone_is_no_failure_while_the_group_grows_in_another(grouped, world):
-    words = {"aws": "Insufficient capacity.", "gcp": "ZONE_RESOURCE_POOL_EXHAUSTED"}[grouped.name]
+    words = {
+        "aws": "Insufficient capacity.",
+        "azure": "ZonalAllocationFailed",
+        "gcp": "ZONE_RESOURCE_POOL_EXHAUSTED",
+    }[grouped.name]
     full = []
 
     def one_node_a_minute(design, zone):

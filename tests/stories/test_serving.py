@@ -12,6 +12,7 @@ from gpuyard.planning import planner
 from gpuyard.remote.readiness import Condition
 from tests.fake import FakeEnvironment
 from tests.serving.helpers import public
+from tests.stories.conftest import Lab
 from tests.stories.test_stop import shown
 from tests.support import gpuyard, gpuyard_json
 
@@ -184,8 +185,9 @@ def test_a_wait_for_nodes_that_keep_being_replaced_says_so(grouped, world, monke
     assert ["llm: the cloud replaced 1 node" in note for note in notes] == [False, True]
 
 
-def test_an_upgrade_from_boot_version_2_rolls_only_the_serving_pool(grouped, world, tmp_path):
-    spec = grouped.usual()
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])  # those that had it
+def test_an_upgrade_from_boot_version_2_rolls_only_the_serving_pool(cloud, world, tmp_path):
+    spec = Lab(cloud).usual()
     spec["pools"]["llm"] = {"gpus": "L4:1", "nodes": RANGE, "serve": "Qwen/Qwen3-8B"}
     (path := tmp_path / "lab.yaml").write_text(json.dumps(spec))
     with pytest.MonkeyPatch.context() as patch:

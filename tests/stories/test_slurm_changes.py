@@ -60,7 +60,11 @@ def test_a_change_that_replaces_the_controller_needs_its_name(lab, world, slurm)
     Cluster(spec).up()
     disk, images = (
         home(world, lab),
-        {"aws": "ami-0123456789abcdef0", "gcp": "projects/p/global/images/i"},
+        {
+            "aws": "ami-0123456789abcdef0",
+            "azure": "Debian:debian-12:12-gen2:latest",
+            "gcp": "projects/p/global/images/i",
+        },
     )
     changed = Cluster(having(spec, image=images.get(lab.name, "debian")))
     with pytest.raises(Declined, match="replace the controller's machine") as refusal:
@@ -307,7 +311,8 @@ def test_failover_takes_the_controller_along_only_if_that_loses_nothing(
     grouped, world, slurm, protect
 ):
     spec = having(grouped.slurm(train={"nodes": 2}), protect=protect)
-    spec["storage"] = {"data": {"type": "lustre" if grouped.name == "aws" else "nfs", "size": 1200}}
+    zonal = {"aws": ("lustre", 1200), "azure": ("lustre", 4096), "gcp": ("nfs", 1200)}
+    spec["storage"] = {"data": dict(zip(("type", "size"), zonal[grouped.name], strict=True))}
     cluster = Cluster(spec)
     first = check(spec).blueprint.home_zone
     world.capacity[f"{first}/{grouped.machine}"] = 0

@@ -1,11 +1,12 @@
 """`status` by the cloud's word, and an `up` that starts what was stopped."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 
-from gpuyard import CloudError, Cluster, clusters
+from gpuyard import CloudError, Cluster, Declined, clusters
 from gpuyard.cluster import hosts
 from gpuyard.errors import GpuyardError
 from gpuyard.remote.readiness import Condition
@@ -75,9 +76,11 @@ def test_a_denied_listing_is_said_and_stops_nothing(lab, world):
 
 def test_a_denied_listing_does_not_make_list_forget_a_stray(lab, world):
     system = leave_storage(lab, world)
-    world.unlistable = set(lab.cloud.data_types)
+    world.unlistable = {*lab.cloud.data_types, "azurerm_storage_account"}
     assert "unlisted" in [one.code for one in Cluster("lab").plan().warnings]
-    Cluster("lab").up()
+    # Azure's share lies in an account that the state knows, and that would go with its data.
+    with pytest.raises(Declined, match="its data") if lab.name == "azure" else nullcontext():
+        Cluster("lab").up()
     assert [one["id"] for one in clusters()[0]["strays"]] == [system.id]
 
 
@@ -97,6 +100,9 @@ def forget_deadlines(world, index):
     for one in list(world.resources.values()):
         if f'"{id}"' in one.attributes.get("target", {}).get("input", ""):
             world.delete(one.id)
+        elif one.type == "azurerm_logic_app_action_custom":
+            name = world.resources[id].attributes["name"]
+            one.attributes["body"] = one.attributes["body"].replace(name, "another")
 
 
 def test_nodes_that_outlive_the_deadline_are_not_expired(grouped, world):
@@ -108,7 +114,8 @@ def test_nodes_that_outlive_the_deadline_are_not_expired(grouped, world):
 
     world.clock.sleep(9 * 3600)
     told = gpuyard("status", "lab").stdout
-    assert len(world.ids("pets")) == 1
+    ended = [one.stopped for one in world.machines("pets")]
+    assert ended == ([True, False] if grouped.name == "azure" else [False])
     assert "lab: overdue" in told
     assert "1 node still runs" in told
     assert "`gpuyard up lab --renew` sets one" in told

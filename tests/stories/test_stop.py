@@ -10,7 +10,7 @@ from gpuyard.cluster import agents
 from gpuyard.cluster.operations import agent_setup
 from gpuyard.node.agent.protocol import Keys
 from gpuyard.provider.bucket import Stored
-from tests.fake.world import Killed
+from tests.fake.world import Killed, shortage
 from tests.stories.conftest import Lab
 from tests.support import gpuyard
 
@@ -101,7 +101,7 @@ def test_a_start_with_no_capacity_gives_the_reason_and_bills_nothing(lab, world,
     cluster.up()
     cluster.stop()
     world.capacity[f"*/{lab.machine}"] = 1
-    reason = "InsufficientInstanceCapacity|ZONE_RESOURCE_POOL_EXHAUSTED|No valid host"
+    reason = shortage(lab.cloud)
     with pytest.raises(CloudError, match=f"(?s)({reason}).*train is stopped again.*gpuyard start"):
         cluster.start()
     world.capacity.clear()
@@ -110,7 +110,7 @@ def test_a_start_with_no_capacity_gives_the_reason_and_bills_nothing(lab, world,
 
 
 def zone_of(lab):
-    return {"aws": "use1-az2", "gcp": "us-central1-a", "openstack": "az1"}[lab.name]
+    return {"aws": "use1-az2", "azure": "1", "gcp": "us-central1-a", "openstack": "az1"}[lab.name]
 
 
 def test_an_edit_leaves_a_stopped_group_stopped(grouped, world):

@@ -6,12 +6,14 @@ import pytest
 
 from gpuyard import Cluster
 from gpuyard.planning import planner
+from tests.stories.conftest import Lab
 from tests.support import gpuyard, gpuyard_json
 
 
-@pytest.fixture
-def old(grouped, world, tmp_path):
-    spec = grouped.usual()
+@pytest.fixture(params=["aws", "gcp"])
+def old(request, world, tmp_path):
+    """On the clouds with groups that had that boot."""
+    spec = Lab(request.param).usual()
     spec["pools"]["llm"] = {"gpus": "L4:1", "serve": {"model": "Qwen/Qwen3-8B"}}
     (path := tmp_path / "lab.yaml").write_text(json.dumps(spec))
     with pytest.MonkeyPatch.context() as patch:

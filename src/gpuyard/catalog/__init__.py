@@ -116,8 +116,12 @@ class Catalog(ABC):
         return machine.name
 
     def image_lacks(self, machine: Machine) -> str | None:
-        """What it needs that the default image does not have. gpuyard never picks it unasked."""
+        """What it needs that the default image does not have."""
         return None
+
+    def usable(self) -> Sequence[Machine]:
+        """Those of `machines` that gpuyard may pick unasked."""
+        return [machine for machine in self.machines() if not self.image_lacks(machine)]
 
     def ends(self, machine: Machine) -> date | None:
         """The day that the cloud has named for withdrawing it."""
@@ -130,6 +134,14 @@ class Catalog(ABC):
             return True
         listed = self.regions().get(region, ())
         return bool(sold) and (not zones or any(z in sold or z not in listed for z in zones))
+
+    def sold_in(self, machine: Machine) -> list[str]:
+        """The regions that the data names for it. Some have no zones."""
+        return [
+            region
+            for region, zones in self.regions().items()
+            if (self.zones(machine, region) if zones else self.sells(machine, region))
+        ]
 
     def cheapest_first(
         self, machines: Sequence[Machine], region: str, capacity: str = "on-demand"

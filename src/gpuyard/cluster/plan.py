@@ -35,7 +35,7 @@ class Ends:
     stops: Sequence[Node] = ()
     """These keep their disks, and lose their jobs."""
     restart: bool = False
-    """Whether `stops` are started again, as another type of machine."""
+    """Whether `stops` are started again, with other hardware."""
     kept_disks: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each pool, the data disks that outlive its machines."""
     queued: Sequence[str] = ()
@@ -44,6 +44,8 @@ class Ends:
     """Whether they stay on a protected disk, for a later `up`."""
     queue_error: str | None = None
     """Why the controller could not be asked for those."""
+    for_disks: bool = False
+    """Whether a `restart` is only for a larger boot disk."""
 
     def of_machines(self) -> Iterator[str]:
         """A phrase for each pool, to follow "this will"."""
@@ -57,7 +59,8 @@ class Ends:
             else:
                 yield f"end {some(nodes)}, with {'their disks' if nodes[1:] else 'its disk'}"
         for nodes in _by_owner(self.stops).values():
-            why = " for a restart as another type of machine" if self.restart else ""
+            change = "with a larger boot disk" if self.for_disks else "as another type of machine"
+            why = f" for a restart {change}" if self.restart else ""
             yield f"stop {some(nodes)}{why}, and keep {'their disks' if nodes[1:] else 'its disk'}"
 
     def of_jobs(self) -> Iterator[str]:

@@ -166,9 +166,7 @@ def _listed(cloud: Cloud, region: str | None, spot: bool, each_region: bool) -> 
         ends = catalog.ends(machine)
         if (ends and ends <= today) or (spot and "spot" not in machine.capacity):
             continue
-        sold = {
-            name: zones for name in catalog.regions() if (zones := catalog.zones(machine, name))
-        }
+        sold = {name: catalog.zones(machine, name) or () for name in catalog.sold_in(machine)}
         offers = [
             Offer(
                 cloud.name, machine, _price(cloud, machine, name, spot), name, zones, [*sold], ends

@@ -49,9 +49,8 @@ def _machines_left_out(catalog: Catalog, prices: Refreshed) -> Iterator[str]:
         for machine in (one for one in catalog.machines() if market in one.capacity):
             unpriced = [
                 region
-                for region in sorted(prices.read_in(market))
-                if catalog.zones(machine, region)
-                and not catalog.fed_price(prices, machine, region, market)
+                for region in sorted(prices.read_in(market).intersection(catalog.sold_in(machine)))
+                if not catalog.fed_price(prices, machine, region, market)
             ]
             if unpriced:
                 missing[", ".join(unpriced)][f"{machine.name} ({machine.accelerators})"] = None

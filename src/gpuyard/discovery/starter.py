@@ -109,7 +109,9 @@ def region_for(cloud: str, gpus: str | None, machine: str | None) -> str | None:
 
 def sold_by(cloud: str, gpus: str | None, machine: str | None) -> list[offers.Offer]:
     found = offers.gpus(gpus, cloud=cloud)
-    return [offer for offer in found if not machine or offer.machine.name == machine.lower()]
+    if machine and (named := clouds.get(cloud).catalog.find(machine.lower())):
+        return [offer for offer in found if offer.machine.name == named.name]
+    return [] if machine else found
 
 
 def gpus_for(cloud: str, region: str | None) -> str | None:
@@ -126,7 +128,13 @@ def gpus_for(cloud: str, region: str | None) -> str | None:
 
 
 def _on_demand_first(found: Sequence[offers.Offer]) -> list[offers.Offer]:
-    return sorted(found, key=lambda offer: "on-demand" not in offer.machine.capacity)
+    """And last those that need an image of the user's."""
+
+    def obstacles(offer: offers.Offer) -> tuple[bool, bool]:
+        lacks = clouds.get(offer.cloud).catalog.image_lacks(offer.machine)
+        return bool(lacks), "on-demand" not in offer.machine.capacity
+
+    return sorted(found, key=obstacles)
 
 
 def _scalar(value: Any) -> str:

@@ -12,7 +12,13 @@ from gpuyard.planning import scaling
 from gpuyard.planning.blueprint import Blueprint, PoolPlan, StoragePlan
 from gpuyard.planning.slurm import elasticity, shrinks_after
 
-FABRICS = {"efa": "EFA", "roce": "RoCE", "tcpx": "GPUDirect-TCPX", "tcpxo": "GPUDirect-TCPXO"}
+FABRICS = {
+    "efa": "EFA",
+    "infiniband": "InfiniBand",
+    "roce": "RoCE",
+    "tcpx": "GPUDirect-TCPX",
+    "tcpxo": "GPUDirect-TCPXO",
+}
 STORAGE = {"lustre": "Lustre", "nfs": "NFS", "bucket": "Bucket", "disk": "Disk"}
 MOST_LISTED = 3
 

@@ -24,6 +24,7 @@ _CPU_MACHINES = (
         for family in ("e2-standard", "n1-standard", "n1-highmem")
         for vcpus in (2, 4, 8, 16, 32, 64, 96)
     ),
+    *(f"Standard_D{vcpus}s_v5" for vcpus in (2, 4, 8, 16, 32)),
 )
 
 
@@ -128,8 +129,8 @@ def keep_together(draft: Draft, placement: Placement) -> None:
     """A pool with no fabric would spread over two zones, and pay for the traffic between them."""
     catalog, region, machine = placement.cloud.catalog, placement.region, placement.machine
     if region and machine and not machine.fabric and "zone" not in draft.data:
-        zones = catalog.zones(machine, region) or catalog.regions()[region]
-        draft.choose(("zone",), zones[0], "one zone, so that the nodes are near each other")
+        if zones := catalog.zones(machine, region) or catalog.regions()[region]:
+            draft.choose(("zone",), zones[0], "one zone, so that the nodes are near each other")
 
 
 def _clouds(request: Request, options: Options) -> list[Cloud]:
@@ -180,7 +181,7 @@ def _matches(request: Request, options: Options) -> Iterator[Match]:
 
 def _machines(request: Request, cloud: Cloud) -> list[Machine]:
     catalog, today = cloud.catalog, clock.today()
-    machines = catalog.machines() if request.gpu else filter(None, map(catalog.find, _CPU_MACHINES))
+    machines = catalog.usable() if request.gpu else filter(None, map(catalog.find, _CPU_MACHINES))
     return [
         machine
         for machine in machines

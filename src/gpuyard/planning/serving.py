@@ -75,7 +75,7 @@ def cheapest(
     load, split = load_of(wanted, shape), wanted.serve.tensor_parallel
     if split and serving.obstacle(shape, split):  # a check says so
         return machines.unresolved(None)
-    fitting = serving.fitting(load, catalog.machines(), split)
+    fitting = serving.fitting(load, catalog.usable(), split)
     if not fitting:
         message = f"no one machine holds {describe(wanted.serve, load)}"
         remedies = ["a quantised checkpoint", "a shorter context"]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from gpuyard.catalog import Catalog, Machine
 from gpuyard.diagnostics import Diagnostic, KeyPath
-from gpuyard.graph import Graph, Provider
+from gpuyard.graph import Graph, Provider, Value
 from gpuyard.node.boot import Boot
 from gpuyard.provider import names
 from gpuyard.provider.account import Account, Target
@@ -39,6 +39,8 @@ class Cloud(ABC):
     name: str
     title: str
     provider: Provider
+    provider_settings: Mapping[str, Value] = {}
+    """Those without which the provider does not run, or does harm."""
     catalog: Catalog
     checks: Sequence[Check] = ()
     supports: frozenset[Feature] = frozenset()
@@ -55,6 +57,8 @@ class Cloud(ABC):
     """By the cloud's name for the type. Empty where the types are the operator's."""
     resizes_on: str | None = None
     """The attribute of a static machine that holds its type. A change in place restarts it."""
+    restarts_for_disk: str | None = None
+    """That which holds its boot disk, if it must be restarted for that to grow."""
     rolls_on: str | None = None
     """The attribute of a serving pool's group whose change makes the cloud replace its nodes."""
     balancer_keep_alive: int = 0

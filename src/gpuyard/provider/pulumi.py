@@ -64,6 +64,8 @@ class Sdk:
     """Why a managed pool cannot have the agent."""
     adapted: Callable[[Graph], Graph] = lambda graph: graph
     """The same cluster, where this SDK must be asked for it in another way."""
+    no_own_provider: str | None = None
+    """Why a provider of the user's cannot be used."""
 
     @property
     def package(self) -> str:

@@ -32,6 +32,9 @@ class Bridge:
         with needs_extra(f"pulumi-{calls.sdk.name}"):
             self.package: Any = import_module(calls.sdk.package)
         users_own = parent.get_provider(f"{calls.sdk.name}:index:Provider")
+        if users_own and (reason := calls.sdk.no_own_provider):
+            hint = f"pass none, and give its settings in the stack's {calls.sdk.name}: config"
+            raise GpuyardError(f"GpuCluster cannot use your provider: {reason}", hint)
         self.provider = users_own or self._new_provider()
         # The user's provider may be set to another region or project than the spec.
         self.place = {k: v for k, v in calls.settings.items() if users_own and k in _PLACE}

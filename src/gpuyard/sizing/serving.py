@@ -300,5 +300,5 @@ def fitting(load: Load, machines: Iterable[Machine], split: int | None = None) -
 
 def on_sale(catalog: Catalog, region: str, capacity: str = "on-demand") -> list[Machine]:
     """Cheapest first."""
-    sold = [m for m in catalog.machines() if capacity in m.capacity and catalog.sells(m, region)]
+    sold = [m for m in catalog.usable() if capacity in m.capacity and catalog.sells(m, region)]
     return catalog.cheapest_first(sold, region, capacity)

@@ -33,6 +33,8 @@ def _alike(real: Compiled, own: Machine, other: Machine) -> bool:
     # An image that is there for the fabric also boots without one.
     if cloud.default_image(spec, replace(own, fabric=None)) != cloud.default_image(spec, other):
         return False
+    if cloud.catalog.image_lacks(own) != cloud.catalog.image_lacks(other):
+        return False
     # A slice of a GPU has a driver of its own.
     if own.known or own.gpu:
         return (bool(own.gpu), bool(own.gpus)) == (bool(other.gpu), bool(other.gpus))

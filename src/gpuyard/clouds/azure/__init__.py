@@ -18,7 +18,8 @@ from gpuyard.clouds.azure.plan import (
     topology,
 )
 from gpuyard.clouds.azure.plan.checks import CHECKS
-from gpuyard.clouds.azure.plan.storage import is_zonal
+from gpuyard.clouds.azure.plan.owners import registry_of
+from gpuyard.clouds.azure.plan.storage import DATA_TYPES, holds_data, is_zonal, smallest
 from gpuyard.clouds.azure.plan.storage import needs as storage_needs
 from gpuyard.errors import needs_extra
 from gpuyard.graph import Graph
@@ -46,10 +47,12 @@ SUPPORTS = frozenset(
         Feature.SERVING,
         Feature.LOAD_BALANCERS,
         Feature.API_KEYS,
+        Feature.PROXY_SUBNET,
         Feature.LUSTRE,
         Feature.NFS,
         Feature.BUCKETS,
         Feature.DISKS,
+        Feature.DISK_PERFORMANCE,
         Feature.PROTECTED_STORAGE,
         Feature.TTL,
         Feature.SHARED_STATE,
@@ -61,6 +64,8 @@ ALTERNATIVES = {
     Feature.FLEX_START: "that is Google Cloud's; Azure has spot and reservations",
     Feature.CAPACITY_BLOCKS: "those are AWS's; Azure has spot and reservations",
     Feature.INTERRUPTIBLE_RESERVATIONS: "those are AWS's; remove the key",
+    Feature.LUSTRE_SOURCE: "the link needs roles for a principal of Microsoft's, which only "
+    "Entra ID can name; add the container as storage of its own, and copy from it",
     Feature.NAME_SERVERS: "the network has the cloud's own resolver; remove the key",
     Feature.SHARE_NETWORKS: "a file system is always in the nodes' network; remove the key",
     Feature.EXTERNAL_NETWORK: "public addresses come from Azure's own pool; remove the key",
@@ -73,27 +78,35 @@ class Azure(Cloud):
     name = "azure"
     title = "Azure"
     provider = topology.PROVIDER
+    provider_settings = topology.SETTINGS
     catalog = CATALOG
     checks = CHECKS
     supports = SUPPORTS
     alternatives = ALTERNATIVES
     known_errors = errors.KNOWN
     machine_types = frozenset({compute.MACHINE, groups.SCALE_SET})
-    data_types = frozenset({"azurerm_managed_lustre_file_system", "azurerm_managed_disk"})
+    data_types = DATA_TYPES
     disk_limits = disks.TYPES
     resizes_on = "size"
+    restarts_for_disk = "os_disk"
+    rolls_on = "extension"
+    balancer_keep_alive = balancer.KEEP_ALIVE_SECONDS
+    balancer_types = frozenset({balancer.TYPE})
+    address_type = balancer.TYPE
     bucket_scheme = "az://"
     jumphost_machines = ("Standard_B2als_v2", "Standard_D2s_v5")
     controller_machine = "Standard_B2als_v2"
     user_data_limit = 65_535
+    ttl_ends_stopped = False
+
+    def holds_data(self, type: str | None, label: str | None) -> bool:
+        return holds_data(type, label)
 
     def normalize(self, spec: Spec) -> Spec:
         lowered = super().normalize(spec)
         pools = {n: machines.normalized(p, spec.pools[n]) for n, p in lowered.pools.items()}
-        account = spec.account and spec.account.lower()
-        return lowered.model_copy(
-            update={"pools": pools, **({"account": account} if account else {})}
-        )
+        account = {"account": spec.account.lower()} if spec.account else {}
+        return lowered.model_copy(update={"pools": pools, **account})
 
     def machine(self, spec: Spec, pool: str) -> Chosen:
         return machines.choose(spec, pool)
@@ -109,6 +122,12 @@ class Azure(Cloud):
 
     def is_zonal(self, storage: Storage) -> bool:
         return is_zonal(storage)
+
+    def smallest(self, storage: Storage) -> Storage:
+        return smallest(storage)
+
+    def repository(self, image: str) -> str | None:
+        return registry_of(image)
 
     def default_disk_type(self, machine: Machine) -> str:
         return disks.DEFAULT

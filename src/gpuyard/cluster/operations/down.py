@@ -185,8 +185,8 @@ def _open_engine(
         space.require(folder)
         if engine:
             with space.naming(folder):
-                graph = Graph(site.cloud.provider, applied.settings if applied else {})
-                return engine, engine.open(graph)[0]
+                settings = applied.settings if applied else dict(site.cloud.provider_settings)
+                return engine, engine.open(Graph(site.cloud.provider, settings))[0]
     except GpuyardError as error:
         _report(workspace, site, error)
     return None, []

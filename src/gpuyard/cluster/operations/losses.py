@@ -58,7 +58,8 @@ def ends_of_update(
     made = {_owner(one) for one in new if cloud.holds_data(one.type, one.address)}
     disks = [one for one in blueprint.stores("disk") if one.name not in {*data, *made}]
     kept = {pool: [one.name for one in disks if one.pool == pool] for pool in blueprint.pools}
-    return replace(found, restart=True, kept_disks=kept)
+    only_disks = not _in_place(changes, cloud, {cloud.resizes_on})
+    return replace(found, restart=True, kept_disks=kept, for_disks=only_disks)
 
 
 def machines_in(
@@ -75,10 +76,16 @@ def machines_in(
 
 
 def restarted_by(changes: Sequence[Change], cloud: Cloud, census: Census) -> list[Node]:
-    """The running machines that the changes give another type, in place."""
+    """The running machines that the changes restart, to give them another type or disk."""
+    restarting = _in_place(changes, cloud, {cloud.resizes_on, cloud.restarts_for_disk})
+    return [node for one in restarting for node in _machines_at(one, census) if node.billed]
+
+
+def _in_place(changes: Sequence[Change], cloud: Cloud, attributes: set[str | None]) -> list[Change]:
+    """Those that update one of these attributes of a static node."""
     updates = (one for one in changes if one.action == "update" and one.type in cloud.machine_types)
-    resized = (one for one in updates if cloud.resizes_on in one.attributes)
-    return [node for one in resized for node in _machines_at(one, census) if node.billed]
+    static = (one for one in updates if names.number_in(one.address) is not None)
+    return [one for one in static if attributes.intersection(one.attributes)]
 
 
 def _machines_at(change: Change, census: Census) -> list[Node]:

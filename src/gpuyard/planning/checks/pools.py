@@ -90,7 +90,7 @@ def machine_is_sold(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:
             message = f"the catalog does not list {machine.name} in {listed(missing)}"
             yield NOT_SOLD.warning(("zone",), message, f"it is sold in {listed(sold)}")
         elif not sold:
-            regions = [region for region in catalog.regions() if catalog.zones(machine, region)]
+            regions = catalog.sold_in(machine)
             message = f"the catalog does not list {machine.name} in {spec.region}"
             hint = f"it is sold in {listed(regions)}" if regions else "it lists it in no region"
             at, *others = pool.machine_keys

@@ -80,4 +80,5 @@ def admit_to_group(site: Site, identity: Identity, pool: PoolPlan) -> None:
     identity.grant("group", groups.of(site.graph, pool)["id"], roles.MACHINE_CONTRIBUTOR)
     if pool.autoscaled:
         setting = site.graph.resources[f"azurerm_monitor_autoscale_setting.{pool.label}"]
-        identity.grant("autoscaler", setting["id"], roles.MONITORING_CONTRIBUTOR)
+        # No narrower built-in role may change one.
+        identity.grant("autoscaler", setting["id"], roles.CONTRIBUTOR)

@@ -17,7 +17,7 @@ from gpuyard.clouds.azure.plan.owners import Secret, certificate_secret
 from gpuyard.clouds.azure.plan.roles import Identity
 from gpuyard.clouds.azure.plan.site import Site
 from gpuyard.diagnostics import BAD_VALUE, CONFLICT, MISSING_KEY, OVER_LIMIT, Diagnostic
-from gpuyard.graph import Digest, Json, Resource, Text, Value, join
+from gpuyard.graph import Json, Resource, Text, Value, join
 from gpuyard.node.server import HEALTH_PORT, PORT, START_SOONER
 from gpuyard.node.userdata import UserData
 from gpuyard.planning import scaling

@@ -1,7 +1,7 @@
 """The jump host, static nodes, and what they have in common with a scale set's members."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuyard.clouds.azure.plan import balancer, disks, images, login, network
@@ -32,8 +32,9 @@ def boot(
     slurm: SlurmLinks | None = None,
 ) -> Boot:
     facts = {"CLIENT_ID": client_id or Ref("placeholder", ())}
-    limits = balancer.patience(pool) if pool.balanced else None
-    return boot_of(blueprint, pool, "gpuyard.clouds.azure", facts, sources, bucket, slurm, limits)
+    limits = balancer.patience(pool)
+    made = boot_of(blueprint, pool, "gpuyard.clouds.azure", facts, sources, bucket, slurm, limits)
+    return replace(made, reports_health=pool.balanced)
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,6 @@ class Launch:
         return {
             **login.administrator(self.identity.site.blueprint),
             **images.source(self.pool.image),
-            "custom_data": Base64(self.user_data.text),
             "identity": {"type": "UserAssigned", "identity_ids": [self.identity.resource["id"]]},
             "priority": "Spot" if spot else None,
             "eviction_policy": on_eviction if spot else None,
@@ -197,6 +197,7 @@ def static_node(
         size=pool.machine.name,
         zone=pool.zones[number % len(pool.zones)] if pool.zones else None,
         tags={NODE_TAG: f"{pool.name}-{number}", **launch.tags},
+        custom_data=Base64(launch.user_data.text),
         depends_on=[*launch.after, *guards],
         # An evicted node keeps its disks, and `start` brings it back.
         **launch.attributes(on_eviction="Deallocate"),

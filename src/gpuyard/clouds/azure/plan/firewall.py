@@ -37,20 +37,22 @@ class Firewall:
 
     def for_jumphost(self) -> Resource:
         ssh = Rule("ssh", self.site.blueprint.ssh_from, SSH)
-        return self._group(JUMPHOST, JUMPHOST, None, _admitting([ssh]))
+        return self._group(JUMPHOST, JUMPHOST, None, admitting([ssh]))
 
     def for_pool(self, pool: PoolPlan, jumphost: Text | None, more: Sequence[Rule]) -> Resource:
         """`jumphost` is its private address. Launchers and NCCL pick their ports at random."""
         ssh = Rule("ssh", [jumphost] if jumphost else self.site.blueprint.ssh_from, SSH)
-        peers = _rule("nodes", "Allow", source_application_security_group_ids=[self.members["id"]])
-        return self._group(pool.label, pool.name, pool, [peers, *_admitting([ssh, *more])])
+        peers = inbound(
+            "nodes", "Allow", source_application_security_group_ids=[self.members["id"]]
+        )
+        return self._group(pool.label, pool.name, pool, [peers, *admitting([ssh, *more])])
 
     def _group(
         self, label: str, name: str, pool: PoolPlan | None, allowed: list[dict[str, Value]]
     ) -> Resource:
         """Azure's own last rules admit the whole network, with all that is peered with it."""
         rules = [rule | {"priority": at} for at, rule in enumerate(allowed, FIRST_PRIORITY)]
-        rest = _rule("others", "Deny", source_address_prefix="*", priority=LAST_PRIORITY)
+        rest = inbound("others", "Deny", source_address_prefix="*", priority=LAST_PRIORITY)
         return self.site.add(
             "azurerm_network_security_group",
             label,
@@ -60,9 +62,9 @@ class Firewall:
         )
 
 
-def _admitting(rules: Sequence[Rule]) -> list[dict[str, Value]]:
+def admitting(rules: Sequence[Rule]) -> list[dict[str, Value]]:
     return [
-        _rule(rule.name, "Allow", protocol="Tcp")
+        inbound(rule.name, "Allow", protocol="Tcp")
         | _one_or_many("source_address_prefix", "source_address_prefixes", rule.sources)
         | _one_or_many("destination_port_range", "destination_port_ranges", rule.ports)
         for rule in rules
@@ -75,7 +77,7 @@ def _one_or_many(one: str, many: str, values: Sequence[Text]) -> dict[str, Value
     return {one: values[0], many: []} if len(values) == 1 else {one: "", many: list(values)}
 
 
-def _rule(name: str, access: str, **more: Value) -> dict[str, Value]:
+def inbound(name: str, access: str, **more: Value) -> dict[str, Value]:
     """In OpenTofu's JSON, a rule within its group must have every field."""
     return {
         "name": name,

@@ -1,15 +1,16 @@
 """Scale sets, with Uniform orchestration."""
 
 from gpuyard.clouds.azure.catalog import CATALOG
-from gpuyard.clouds.azure.plan import autoscale, compute, images, network
+from gpuyard.clouds.azure.plan import autoscale, balancer, compute, images, network
 from gpuyard.clouds.azure.plan.balancer import Front
 from gpuyard.clouds.azure.plan.firewall import Firewall
 from gpuyard.clouds.azure.plan.network import Network
 from gpuyard.clouds.azure.plan.site import Site
-from gpuyard.graph import Graph, Resource, Value, without_none
+from gpuyard.graph import Base64, Graph, Resource, Text, Value, without_none
 from gpuyard.planning.blueprint import Blueprint, PoolPlan
 
 SCALE_SET = "azurerm_linux_virtual_machine_scale_set"
+HOLDER = "terraform_data"
 REVISION_TAG = "gpuyard-revision"
 """That of the members which have the set's latest model."""
 MOST_NODES, MOST_IN_A_PLACEMENT_GROUP = 1000, 100
@@ -23,7 +24,7 @@ def name_of(blueprint: Blueprint, pool: PoolPlan) -> str:
         pool.fabric,
         CATALOG.family(pool.machine),
         images.lineage(pool.image),
-        pool.balanced,
+        balancer.moved_by(blueprint, pool),
         pool.partition,
         pool.generation,
     )
@@ -65,10 +66,11 @@ def build(
         depends_on=launch.after,
         ignore_changes=["instances"] if sized_by_others else [],
         long_timeouts=["create", "update", "delete"],
+        custom_data=_held_user_data(site.graph, launch),
         **launch.attributes(on_eviction="Delete"),
     )
     if front:
-        group.attributes |= without_none(front.group_settings)
+        group.attributes |= without_none(front.group_settings(launch.user_data, launch.revision))
     if pool.autoscaled:
         autoscale.build(site, pool, group)
     return {
@@ -77,6 +79,17 @@ def build(
         "revision": launch.revision,
         "balancer": front.address if front else None,
     }
+
+
+def _held_user_data(graph: Graph, launch: compute.Launch) -> Text:
+    """It changes only with the revision, so that an edit to our scripts changes no scale set."""
+    return graph.add(
+        HOLDER,
+        launch.pool.label,
+        input=Base64(launch.user_data.text),
+        triggers_replace=launch.revision,
+        ignore_changes=["input"],
+    )["input"]
 
 
 def _interface(

@@ -1,4 +1,4 @@
-"""The administrator that Azure requires of each machine. User data adds the spec's user and keys."""
+"""The administrator that Azure requires. User data adds the spec's user and keys."""
 
 import base64
 from collections.abc import Iterable

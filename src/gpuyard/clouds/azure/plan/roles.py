@@ -11,7 +11,7 @@ from gpuyard.provider.inventory import PART_TAG
 BLOB_READER = "2a2b9908-6ea1-4ae2-8e65-a410df84e7d1"
 BLOB_CONTRIBUTOR = "ba92f5b4-2d11-453d-a403-e96b0029c9fe"
 MACHINE_CONTRIBUTOR = "9980e02c-c2be-4d73-94e8-173b1dc7cf3c"
-MONITORING_CONTRIBUTOR = "749f88d5-cbae-40b8-bcfc-e573ddc772fa"
+CONTRIBUTOR = "b24988ac-6180-42a0-ab88-20f7382dd24c"
 POWER_ON_OFF = "40c5ff49-9181-41f8-ae61-143b0e78555e"
 """Desktop Virtualization Power On Off Contributor: the narrowest that may deallocate a VM."""
 IDENTITY_TAG = "gpuyard-identity"
@@ -70,5 +70,4 @@ class Identity:
             # With it, Azure does not look for an identity that Entra ID may not know yet.
             principal_type="ServicePrincipal",
             condition=condition,
-            condition_version=condition and "2.0",
         )

@@ -28,7 +28,7 @@ class Site:
     def add(
         self, type: str, label: str, /, pool: PoolPlan | None = None, **attributes: Any
     ) -> Resource:
-        """A resource in the group. `tags` are added to the cluster's: the provider has no defaults."""
+        """A resource in the group. Its `tags` are added to the cluster's."""
         tags = {**self.blueprint.tags(pool), **attributes.pop("tags", {}), PART_TAG: label}
         return self.graph.add(
             type,

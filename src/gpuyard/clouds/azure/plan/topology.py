@@ -76,7 +76,6 @@ class _Cluster:
             *storage.grants(site, identity, pool),
             *secrets.grants(site, identity, pool),
             *(agent.prepare(site, identity, pool) if pool.agent else ()),
-            *(front.ready if front else ()),
         ]
         rules = [*self.stores.rules, *(front.rules if front else ())]
         through = self.jumphost["private_ip"] if self.jumphost else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuyard.clouds.azure.plan import autoscale, balancer, disks, schedule, secrets, storage
+from gpuyard.clouds.azure.plan import autoscale, balancer, disks, secrets, storage
 from gpuyard.clouds.azure.plan.checks import cluster, pools
 from gpuyard.provider.cloud import Check
 
@@ -14,5 +14,4 @@ CHECKS: Sequence[Check] = (
     *secrets.CHECKS,
     *balancer.CHECKS,
     *autoscale.CHECKS,
-    *schedule.CHECKS,
 )
