@@ -10,6 +10,7 @@ pytestmark = ci_runs_on("aws")
 # The first machine, one that it becomes in place, and one that needs a new node.
 MACHINES = {
     "aws": ("g6.12xlarge", "g5.xlarge", "m6i.large"),
+    "azure": ("Standard_NC64as_T4_v3", "Standard_NC4as_T4_v3", "Standard_D2s_v5"),
     "gcp": ("g2-standard-48", "g2-standard-4", "e2-standard-2"),
 }
 FILE_SYSTEM_GIB = "cat /var/lib/gpuyard-sandbox/volumes/*/file-system-gib"

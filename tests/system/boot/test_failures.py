@@ -10,6 +10,7 @@ pytestmark = ci_runs_on("gcp")
 SETUP = "echo try >>runs\nprintf 'a \"b\" \\377\\n'\ncat fixed\ntouch done"
 DENIAL = {
     "aws": "is not authorized to perform: secretsmanager:GetSecretValue",
+    "azure": "Caller is not authorized to perform action on resource",
     "gcp": "Permission 'secretmanager.versions.access' denied",
 }
 

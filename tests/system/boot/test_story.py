@@ -31,28 +31,35 @@ sleep 600 &
 # As a node's own programs would do it, with its identity.
 UPLOAD = {
     "aws": "aws s3api put-object --region us-east-1 --bucket {} --key {}",
+    "azure": "ask_azure -X PUT https://teamdata.blob.core.windows.net/{}/{} -d text"
+    ' -H x-ms-blob-type:BlockBlob --oauth2-bearer "$(azure_token https://storage.azure.com/)"',
     "gcp": "google_api 'https://storage.googleapis.com/upload/storage/v1/b/{}/o"
     "?uploadType=media&name={}' -d text",
 }
-DENIED = {"aws": "no identity-based policy allows", "gcp": "denied"}
+DENIED = {
+    "aws": "no identity-based policy allows",
+    "azure": "not authorized to perform",
+    "gcp": "denied",
+}
 NOTICE = {
     "aws": ("spot/instance-action", '"action": "terminate"'),
+    "azure": ("scheduledevents?api-version=2020-07-01", '"EventType": "Preempt"'),
     "gcp": ("preempted", "TRUE"),
 }
 
 
 @pytest.fixture(scope="module")
 def lab(module_rig):
-    rig, scheme = module_rig, module_rig.cloud.scheme
+    rig, url = module_rig, module_rig.cloud.bucket_url
     subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", rig.folder / "key"], check=True)
-    files = {"aws": {}, "gcp": {"size": 1024}}[rig.cloud_name]
+    files = {"aws": {}, "azure": {"size": 100}, "gcp": {"size": 1024}}[rig.cloud_name]
     top = {
-        "state": f"{scheme}://team/lab",
+        "state": url("team/lab"),
         "access": {"ssh_key": str(rig.folder / "key.pub"), "ssh_from": "203.0.113.0/24"},
         "storage": {
             "data": {"type": "nfs", "mount": "/data", **files},
-            "in": {"type": "bucket", "url": f"{scheme}://corpus", "mount": "/in"},
-            "out": {"type": "bucket", "url": f"{scheme}://results/run", "mount": "/out"},
+            "in": {"type": "bucket", "url": url("corpus"), "mount": "/in"},
+            "out": {"type": "bucket", "url": url("results/run"), "mount": "/out"},
         },
     }
     top["storage"]["out"]["access"] = "write"
@@ -219,7 +226,7 @@ def test_a_node_follows_a_stop_and_a_start_and_its_own_reboot(lab):
     assert lab.on(node, "cat note") == "kept"
     assert Path(os.devnull).stat().st_mode & 0o777 == 0o666
     downloads = lab.on(node, "cat /var/log/gpuyard-boot.log").count("Z download\n")
-    assert downloads == {"aws": 1, "gcp": 0}[lab.cloud_name]
+    assert downloads == {"aws": 1, "azure": 0, "gcp": 0}[lab.cloud_name]
 
 
 def test_a_node_that_is_cut_off_runs_on_and_comes_back(lab):

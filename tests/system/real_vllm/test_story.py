@@ -12,7 +12,7 @@ import pytest
 
 import gpuyard
 from tests.system.real_vllm.prepare import FOLDER
-from tests.system.rig import PLACES, Rig, eventually
+from tests.system.rig import Rig, eventually
 
 pytestmark = pytest.mark.extra
 
@@ -30,7 +30,7 @@ ENV = {
 METRICS = {"aws": "RequestQueue", "gcp": "request_queue"}
 
 
-@pytest.fixture(scope="module", params=PLACES)
+@pytest.fixture(scope="module", params=METRICS)
 def lab(request, tmp_path_factory):
     assert (FOLDER / "built").exists(), "vLLM is not built: run `make test-extra`"
     with Rig(tmp_path_factory.mktemp("rig"), request.param, registry=True) as rig:

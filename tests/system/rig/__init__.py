@@ -29,6 +29,7 @@ PYTHON_BIN = Path(sys.executable).parent
 """With `python=True`, nodes have this folder's `python` and `torchrun`, at the same path."""
 PLACES = {
     "aws": ("us-east-1", "g5.xlarge"),
+    "azure": ("eastus", "Standard_NC4as_T4_v3"),
     "gcp": ("us-central1", "g2-standard-4"),
 }
 

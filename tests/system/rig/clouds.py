@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partialmethod
+from xml.etree import ElementTree
 
 import boto3
 import requests
 from botocore.config import Config
 
 from gpuyard.planning.blueprint import POOL_TAG
+from gpuyard.sandbox import azure
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Instance:
 class Api:
     def __init__(self, url):
         self.url = url
+
+    def bucket_url(self, path):
+        return f"{self.scheme}://{path}"
 
     def nodes(self, pool=None):
         return [one for one in self.instances() if one.pool and pool in (None, one.pool)]
@@ -181,4 +186,92 @@ class Gcp(Api):
         return {point["value"]["doubleValue"] for point in points}
 
 
-BY_NAME = {"aws": Aws, "gcp": Gcp}
+class Azure(Api):
+    ACCOUNT = "teamdata"
+    HOME = f"/subscriptions/{azure.SUBSCRIPTION}"
+
+    def bucket_url(self, path):
+        return f"az://{self.ACCOUNT}/{path}"
+
+    def call(self, verb, path, headers=None, params=None, **parts):
+        with requests.Session() as session:
+            session.trust_env = False
+            headers = {"Authorization": "Bearer test", **(headers or {})}
+            params = {"api-version": "2024-11-01", **(params or {})}
+            answer = session.request(verb, self.url() + path, params, headers=headers, **parts)
+        assert answer.ok, answer.text
+        return answer
+
+    def listed(self, path, **query):
+        page = self.call("GET", path, params=query).json()
+        assert "nextLink" not in page
+        return page["value"]
+
+    def every(self, type, **query):
+        return self.listed(f"{self.HOME}/providers/{type}", **query)
+
+    def instances(self):
+        """Those that have had hardware."""
+        query = {"$expand": "instanceView"}
+        found = self.every("Microsoft.Compute/virtualMachines", **query)
+        for group in self.every("Microsoft.Compute/virtualMachineScaleSets"):
+            found += self.listed(f"{group['id']}/virtualMachines", **query)
+        return [one for one in map(self._instance, found) if one]
+
+    def _instance(self, machine):
+        def read(link):
+            return self.call("GET", link["id"]).json()["properties"]
+
+        own = machine["properties"]
+        power = [one["code"] for one in own["instanceView"]["statuses"] if "Power" in one["code"]]
+        if not power:
+            return None
+        try:
+            card = read(own["networkProfile"]["networkInterfaces"][0])
+        except AssertionError:  # a node's agent has deleted it since the listing
+            return None
+        address = card["ipConfigurations"][0]["properties"]
+        public = address.get("publicIPAddress")
+        return Instance(
+            own["vmId"],
+            address["privateIPAddress"],
+            public and read(public)["ipAddress"],
+            machine["tags"].get(POOL_TAG),
+            machine["id"],
+            power == ["PowerState/running"],
+        )
+
+    def _act(self, verb, tail, instance):
+        self.call(verb, instance.handle + tail)
+
+    stop = partialmethod(_act, "POST", "/deallocate")
+    start = partialmethod(_act, "POST", "/start")
+    reboot = partialmethod(_act, "POST", "/restart")
+    terminate = partialmethod(_act, "DELETE", "")
+
+    def data_disks(self):
+        return {
+            own["uniqueId"]: (own["diskSizeGB"], *one.get("managedBy", "").split("/")[8:])
+            for one in self.every("Microsoft.Compute/disks")
+            if "osType" not in (own := one["properties"])
+        }
+
+    def revoke(self, secret):
+        for one in self.every("Microsoft.Authorization/roleAssignments"):
+            if one["properties"]["scope"].endswith(secret[secret.index("/secrets/") :]):
+                self.call("DELETE", one["id"])
+
+    def put_object(self, bucket, key, text):
+        kind = {"x-ms-blob-type": "BlockBlob"}
+        self.call("PUT", f"/blob/{self.ACCOUNT}/{bucket}/{key}", kind, data=text)
+
+    def read_object(self, bucket, key):
+        return self.call("GET", f"/blob/{self.ACCOUNT}/{bucket}/{key}").text
+
+    def keys(self, bucket):
+        query = {"restype": "container", "comp": "list"}
+        listing = self.call("GET", f"/blob/{self.ACCOUNT}/{bucket}", params=query).content
+        return [one.text for one in ElementTree.fromstring(listing).iterfind("Blobs/Blob/Name")]
+
+
+BY_NAME = {"aws": Aws, "azure": Azure, "gcp": Gcp}

@@ -3,18 +3,25 @@
 import pytest
 
 from tests.system.rig import PLACES
+from tests.system.rig.fixtures import CLOUDS
 from tests.system.slurm.lab import Lab
 
 pytestmark = pytest.mark.extra
 
 WAITS = "echo begun; until [ -e ~/{0} ]; do sleep 0.5; done; echo ended"
-SHORTAGE = {"aws": "sufficient g5.xlarge capacity", "gcp": "does not have enough resources"}
+SHORTAGE = {
+    "aws": "sufficient g5.xlarge capacity",
+    "azure": "sufficient capacity",
+    "gcp": "does not have enough resources",
+}
 
 
-@pytest.fixture(scope="module", params=PLACES)
+@pytest.fixture(scope="module", params=CLOUDS)
 def lab(request, tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("rig"), request.param) as lab:
-        lab.zone = {"zone": {"aws": "use1-az1", "gcp": "us-central1-a"}[request.param]}
+        lab.zone = {
+            "zone": {"aws": "use1-az1", "azure": "1", "gcp": "us-central1-a"}[request.param]
+        }
         lab.up(lab.write(top=lab.zone))
         yield lab
 

@@ -10,7 +10,10 @@ from tests.system.rig import PLACES
 from tests.system.slurm.lab import COUNTS, Lab
 
 
-@pytest.fixture(scope="module", params=["aws", pytest.param("gcp", marks=pytest.mark.extra)])
+@pytest.fixture(
+    scope="module",
+    params=["aws", *(pytest.param(one, marks=pytest.mark.extra) for one in ("azure", "gcp"))],
+)
 def lab(request, tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("rig"), request.param) as lab:
         (lab.folder / "project").mkdir()

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from werkzeug.http import http_date
 from werkzeug.wrappers import Request, Response
 
+from gpuyard.planning.blueprint import ID_TAG
 from gpuyard.sandbox.azure import owned, resources
 from gpuyard.sandbox.azure.api import DataCall, Json, Refusal, guid, not_emulated, serves
 from gpuyard.sandbox.azure.roles import BLOBS, CONTAINERS
@@ -67,8 +68,9 @@ def answer(call: DataCall) -> Response:
 
 def _container(call: DataCall, id: str) -> Json:
     """One in the user's own account is made when a node first uses it."""
-    account = owned.find(call.store, owned.ACCOUNTS, call.name) or {}
-    if not call.store.get(id) and call.from_node and "_owned" in account:
+    account = owned.find(call.store, owned.ACCOUNTS, call.name)
+    users = account and ID_TAG not in account.get("tags", {})
+    if not call.store.get(id) and call.from_node and users:
         resources.put(call.store, id, {})
     if not (found := call.store.get(id)):
         raise Refusal("ContainerNotFound", "The specified container does not exist.", 404)

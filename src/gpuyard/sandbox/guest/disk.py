@@ -12,12 +12,13 @@ Files = dict[str, tuple[str, int]]
 
 PROGRAMS = Path(__file__).with_name("programs")
 BIN, UNITS = "/usr/local/bin", "/etc/systemd/system"
+TRUSTED = "/etc/ssl/certs/ca-certificates.crt"
 PATIENCE = 5
 """Seconds for which a boot tries a call again. Here nothing lags, so a failure is final."""
 
 
 def files(cloud: str, machine: Machine, gateway: str) -> Files:
-    own = {"aws": _aws, "gcp": _gcp}[cloud](gateway)
+    own = {"aws": _aws, "azure": _azure, "gcp": _gcp}[cloud](gateway)
     return {
         **own,
         **_gpus(machine),
@@ -39,26 +40,46 @@ def _aws(gateway: str) -> Files:
     }
 
 
-def _gcp(gateway: str) -> Files:
-    from gpuyard.sandbox.guest import tls  # cryptography is slow to import
+def _azure(gateway: str) -> Files:
+    variables = {
+        "AZURE_POD_IDENTITY_AUTHORITY_HOST": f"http://{gateway}",
+        "REQUESTS_CA_BUNDLE": TRUSTED,
+    }
+    return {
+        **_environment(variables),
+        **_trust(),
+        "/etc/resolv.conf": _text(f"nameserver {gateway}", "options use-vc"),
+        # Where Azure's udev rules put the links to data disks.
+        "/etc/tmpfiles.d/gpuyard-sandbox-disks.conf": _text(
+            "L /dev/disk/azure/scsi1 - - - - /dev/disk/by-id"
+        ),
+        f"{BIN}/blobfuse2": _program("bucket.py"),
+    }
 
-    trusted = "/etc/ssl/certs/ca-certificates.crt"
+
+def _gcp(gateway: str) -> Files:
     variables = {
         "GCE_METADATA_HOST": gateway,
         "GCE_METADATA_IP": gateway,
-        "REQUESTS_CA_BUNDLE": trusted,  # Google's libraries from PyPI would trust only certifi
+        "REQUESTS_CA_BUNDLE": TRUSTED,  # Google's libraries from PyPI would trust only certifi
     }
     return {
         **_environment(variables),
         "/etc/hosts": _text(f"{gateway} metadata.google.internal metadata", *_hosts(gateway)),
-        # The second is what programs read; the first keeps it there when that is rebuilt.
-        "/usr/local/share/ca-certificates/gpuyard-sandbox.crt": (tls.certificate(), 0o644),
-        trusted: (tls.certificate(), 0o644),
+        **_trust(),
         f"{BIN}/docker": _program("docker.sh"),
         f"{BIN}/gcsfuse": _program("bucket.py"),
         "/usr/local/gib/scripts/set_nccl_env.sh": _text("# A mock of Google's plugin for RoCE."),
         "/var/lib/tcpxo/lib64/nccl-env-profile.sh": _text("# A mock of Google's plugin for TCPXO."),
     }
+
+
+def _trust() -> Files:
+    from gpuyard.sandbox.guest import tls  # cryptography is slow to import
+
+    # The second is what programs read; the first keeps it there when that is rebuilt.
+    paths = "/usr/local/share/ca-certificates/gpuyard-sandbox.crt", TRUSTED
+    return dict.fromkeys(paths, (tls.certificate(), 0o644))
 
 
 def _hosts(gateway: str) -> list[str]:

@@ -17,8 +17,14 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from gpuyard import log
-from gpuyard.sandbox.guest import tls
-from gpuyard.sandbox.guest.places import GOOGLE_HOSTS, METADATA_PORT, REGISTRY_PORT, TLS_PORT
+from gpuyard.sandbox.guest import names, tls
+from gpuyard.sandbox.guest.places import (
+    DNS_PORT,
+    GOOGLE_HOSTS,
+    METADATA_PORT,
+    REGISTRY_PORT,
+    TLS_PORT,
+)
 from gpuyard.sandbox.guest.registry_proxy import RegistryProxy
 from gpuyard.sandbox.machines import MACHINE_HEADER, METADATA_HEADER
 
@@ -123,8 +129,11 @@ class _Server(ThreadingTCPServer):
             log.ignoring(OSError, why="a node may lose power at any time"),
             self._tls.wrap_socket(request, server_side=True) if self._tls else request as link,
         ):
-            serve = self.gateway.registries.serve if self.port == REGISTRY_PORT else _Handler
-            serve(link, client_address, self)
+            others: dict[int, Callable[..., object]] = {
+                REGISTRY_PORT: self.gateway.registries.serve,
+                DNS_PORT: names.Connection,
+            }
+            others.get(self.port, _Handler)(link, client_address, self)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,7 +1,7 @@
 """Where a node finds things."""
 
-METADATA_PORT, API_PORT, TLS_PORT, REGISTRY_PORT = PORTS = (80, 8170, 443, 8171)
-"""On the gateway. Google's APIs are also served under their own names, which takes TLS."""
+METADATA_PORT, API_PORT, TLS_PORT, REGISTRY_PORT, DNS_PORT = PORTS = (80, 8170, 443, 8171, 53)
+"""On the gateway. Google's and Azure's APIs are served under their own names, which takes TLS."""
 GOOGLE_HOSTS = tuple(
     f"{api}.googleapis.com" for api in ("compute", "monitoring", "secretmanager", "storage")
 )

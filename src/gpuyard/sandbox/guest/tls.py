@@ -1,6 +1,6 @@
 """The gateway's certificates, so that a node's own URLs and names of images work unchanged.
 
-Their keys are no secret. Only sandbox nodes trust the one for Google's names, which cannot sign
+Their keys are no secret. Only sandbox nodes trust the one for the clouds' names, which cannot sign
 another, and only their Docker trusts the authority for registries.
 They are always the same, so a node's disk and the gateway agree with nothing stored.
 """
@@ -15,6 +15,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from gpuyard.sandbox import azure
 from gpuyard.sandbox.guest.places import GOOGLE_HOSTS
 
 _KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
@@ -26,7 +27,7 @@ _START, _END = datetime(2020, 1, 1, tzinfo=UTC), datetime(2120, 1, 1, tzinfo=UTC
 
 @functools.cache
 def certificate() -> str:
-    return _signed(_for_hosts(_NAME, GOOGLE_HOSTS), _KEY)
+    return _signed(_for_hosts(_NAME, (*GOOGLE_HOSTS, *azure.HOSTS)), _KEY)
 
 
 @functools.cache

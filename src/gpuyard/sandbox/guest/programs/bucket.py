@@ -1,6 +1,6 @@
-"""A mock of mount-s3 and gcsfuse: a copy of the bucket in memory, kept in step by polling.
+"""A mock of mount-s3, gcsfuse and blobfuse2: a copy of the bucket in memory.
 
-Every call to the bucket is made with the node's own identity.
+Polling keeps it in step. Every call to the bucket is made with the node's own identity.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 from xml.etree import ElementTree
 
+PROGRAM = Path(sys.argv[0]).name
 POLL_SECONDS = 2
 RUN = Path("/run/gpuyard-sandbox")
 _OPENER = build_opener(ProxyHandler({}))
@@ -137,6 +138,43 @@ class CloudStorage:
         send("DELETE", f"{self._objects}/{quote(key, safe='')}", self._headers)
 
 
+class BlobContainer:
+    def __init__(self, name: str) -> None:
+        self._url = f"https://{os.environ['AZURE_STORAGE_ACCOUNT']}.blob.core.windows.net/{name}"
+        query = {
+            "api-version": "2018-02-01",
+            "resource": "https://storage.azure.com",
+            "client_id": os.environ["AZURE_STORAGE_IDENTITY_CLIENT_ID"],
+        }
+        root = f"{os.environ['AZURE_POD_IDENTITY_AUTHORITY_HOST']}/metadata/identity"
+        token = send("GET", f"{root}/oauth2/token?{urlencode(query)}", {"Metadata": "true"})
+        self._headers = {
+            "Authorization": f"Bearer {json.loads(token)['access_token']}",
+            "x-ms-version": "2023-11-03",
+        }
+
+    def versions(self, prefix: str) -> dict[str, str]:
+        found, query = {}, {"restype": "container", "comp": "list", "prefix": prefix}
+        while True:
+            text = send("GET", f"{self._url}?{urlencode(query)}", self._headers)
+            page = ElementTree.fromstring(text)
+            for item in page.iterfind("Blobs/Blob"):
+                found[item.findtext("Name", "")] = item.findtext("Properties/Etag", "")
+            if not (more := page.findtext("NextMarker")):
+                return found
+            query["marker"] = more
+
+    def get(self, key: str) -> bytes:
+        return send("GET", f"{self._url}/{quote(key)}", self._headers)
+
+    def put(self, key: str, data: bytes) -> None:
+        headers = self._headers | {"x-ms-blob-type": "BlockBlob"}
+        send("PUT", f"{self._url}/{quote(key)}", headers, data)
+
+    def delete(self, key: str) -> None:
+        send("DELETE", f"{self._url}/{quote(key)}", self._headers)
+
+
 class Mirror:
     """A folder and the objects under a prefix. Where both have changed, the folder wins."""
 
@@ -199,22 +237,34 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bucket")
+    if PROGRAM == "blobfuse2":
+        parser.add_argument("command", choices=["mount"])
+        parser.add_argument("--container-name", dest="bucket", required=True)
+        parser.add_argument("--tmp-path", help="accepted, and has no effect")
+    else:
+        parser.add_argument("bucket")
     parser.add_argument("path", type=Path)
     parser.add_argument("-o", action="append", dest="flags", default=[])
     parser.add_argument("--read-only", action="append_const", dest="flags", const="ro")
-    parser.add_argument("--prefix", "--only-dir", default="")
+    parser.add_argument("--prefix", "--only-dir", "--subdirectory", default="")
     parser.add_argument("--uid", type=int, default=os.getuid())
     parser.add_argument("--gid", type=int, default=os.getgid())
     for flag in ("allow-other", "allow-delete", "allow-overwrite", "implicit-dirs"):
         parser.add_argument(f"--{flag}", action="store_true", help="accepted, and has no effect")
-    return parser.parse_args()
+    options = parser.parse_args()
+    for flag in ",".join(options.flags).split(","):
+        name, _, number = flag.partition("=")
+        if name in ("uid", "gid"):
+            setattr(options, name, int(number))
+    return options
 
 
 def mount(options: argparse.Namespace) -> Mirror:
     bucket: Bucket
-    if Path(sys.argv[0]).name == "gcsfuse":
+    if PROGRAM == "gcsfuse":
         bucket = CloudStorage(options.bucket, "https://storage.googleapis.com")
+    elif PROGRAM == "blobfuse2":
+        bucket = BlobContainer(options.bucket)
     else:
         bucket = S3(options.bucket)
     prefix = options.prefix.rstrip("/") + "/" if options.prefix else ""
