@@ -5,6 +5,7 @@ replaces those fields; `GET` shows them. From Python, with the sandbox's URL:
 
     impose(url, deny=["ec2:DescribeVolumes"])           # AWS: SERVICE:Action
     impose(url, deny=["compute.disks.*"])               # Google: the method's id
+    impose(url, deny=["Microsoft.Compute/disks/*"])     # Azure: the action
     impose(url, throttle={"ec2:DescribeInstances": 3})  # the next three calls
     impose(url, capacity={"use1-az6/p4d.24xlarge": 1})  # that zone holds one such machine
     impose(url, capacity={"*/p5.48xlarge/spot": 0})     # it is sold only on demand
@@ -37,17 +38,18 @@ class Conditions:
     throttle: dict[str, int] = field(default_factory=dict)
     """Calls, and how many more times each is refused for its rate."""
     quotas: dict[str, int] = field(default_factory=dict)
-    """Limits, by AWS's quota code, or Google's metric or GPU family."""
+    """Limits, by AWS's quota code, Azure's usage name, or Google's metric or GPU family."""
     capacity: dict[str, int] = field(default_factory=dict)
     """How many machines can run, by `ZONE/MACHINE`, or by `ZONE/MACHINE/MARKET` for `spot` or
-    `on-demand` alone. AWS's zones go by their ids."""
+    `on-demand` alone. AWS's zones go by their ids, and Azure's as `eastus-1`."""
     unsold: list[str] = field(default_factory=list)
     """Each `ZONE/MACHINE` that the account is not offered."""
     reservations: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By id: `machine`, `zone`, `count`; on AWS also `block`, `interruptible`, `start`, `end`
-    and `placement_group`."""
+    and `placement_group`. On Azure the id is a reservation group's."""
     disabled: list[str] = field(default_factory=list)
-    """Google's APIs that the project has not enabled, such as `file`."""
+    """Google's APIs that the project has not enabled, such as `file`; or Azure's resource
+    providers that the subscription has not registered."""
     ahead: int = 0
     """Seconds by which the cloud's clock is ahead, so that what is scheduled falls due."""
     launch_errors: dict[str, list[str]] = field(default_factory=dict)

@@ -42,9 +42,10 @@ def guarded(emulator: WSGIApplication, token: str) -> WSGIApplication:
 
 
 def _drop_own_address(environ: WSGIEnvironment) -> None:
-    """S3 Control puts the account's number before this server's address, so it comes by proxy."""
+    """A call to this server may come by proxy. S3 Control puts an account before its address."""
     own = f"127.0.0.1:{environ['SERVER_PORT']}"
-    if found := re.fullmatch(rf"http://[0-9]{{12}}\.{re.escape(own)}(/.*)", environ["REQUEST_URI"]):
+    pattern = rf"http://(?:[0-9]{{12}}\.)?{re.escape(own)}(/.*)"
+    if found := re.fullmatch(pattern, environ["REQUEST_URI"]):
         environ.update(REQUEST_URI=found[1], RAW_URI=found[1], HTTP_HOST=own)
 
 

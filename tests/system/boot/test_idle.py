@@ -38,7 +38,7 @@ def lab(module_rig):
 def spec(rig, **idle):
     others = {
         "box": {"nodes": 1, "group": "static", **idle},
-        "auto": {"nodes": {"min": 1, "max": 2}},
+        "auto": rig.autoscaled(1, 2),
     }
     return rig.spec(top=DIRECT, others=others, **idle)
 

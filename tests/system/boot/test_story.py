@@ -67,7 +67,7 @@ def lab(module_rig):
         top=top,
         # A group would replace a node that is stopped. On AWS this boot is too large for user data.
         others={"dev": {"nodes": 1, "group": "static", "setup": LONG_SETUP}},
-        nodes={"min": 2, "max": 3},
+        **rig.autoscaled(2, 3),
         capacity="spot",
         env={"AWKWARD": AWKWARD},
         secrets={"HF_TOKEN": rig.secret("hf", TOKEN)},
@@ -148,6 +148,8 @@ def test_a_secret_that_the_spec_does_not_name_is_denied(lab, node):
 
 
 def test_gpu_load_is_published_at_boot_and_by_the_timer(lab, node):
+    if lab.cloud_name == "azure":
+        pytest.skip("no pool on Azure scales on GPU load")
     assert lab.cloud.gpu_loads() == {0}
     assert "OnUnitActiveUSec=1min" in lab.on(node, "systemctl show gpuyard-load.timer")
     assert lab.on(node, "systemctl is-active gpuyard-load.timer") == "active"

@@ -83,6 +83,11 @@ class Rig:
         path.write_text(json.dumps(document | (top or {})))
         return path
 
+    def autoscaled(self, least, most):
+        """The keys of such a pool. Azure has no default measure."""
+        measure = {"scale_on": {"cpu": 70}} if self.cloud_name == "azure" else {}
+        return {"nodes": {"min": least, "max": most}, **measure}
+
     def smallest(self, name="lab", top=None, **pool):
         """The spec that is the least work to boot: one static node, and no jump host."""
         access = {"via": "direct", "ssh_from": "10.0.0.0/8"}

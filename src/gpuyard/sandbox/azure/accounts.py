@@ -11,6 +11,7 @@ from gpuyard.sandbox.azure.api import (
     Refusal,
     Store,
     handles,
+    not_found,
     parent_of,
     same,
     timestamp,
@@ -56,20 +57,17 @@ class Accounts(Kind):
 
 @handles("POST", f"{Accounts.type}/listKeys")
 def list_keys(call: Call) -> Json:
-    call.store[call.id]
+    if not call.store.get(call.id):
+        raise not_found(call.id)
     return {"keys": [{"keyName": f"key{n}", "value": KEY, "permissions": "FULL"} for n in (1, 2)]}
 
 
 @handles("GET", f"{Accounts.type}/blobServices")
-def blob_service(call: Call) -> Json:
-    settings = call.store[parent_of(call.path)].get("_blob_service", {})
-    return {"id": call.path, "name": "default", "properties": settings}
-
-
 @handles("PUT", f"{Accounts.type}/blobServices", model="storage.BlobServiceProperties")
-def set_blob_service(call: Call) -> Json:
-    call.store[parent_of(call.path)]["_blob_service"] = call.body.get("properties", {})
-    return blob_service(call)
+def blob_service(call: Call) -> Json:
+    settings = call.store[parent_of(call.path)].setdefault("_blob_service", {})
+    settings.update(call.body.get("properties", {}))
+    return {"id": call.path, "name": "default", "properties": settings}
 
 
 class Containers(Kind):

@@ -169,6 +169,9 @@ class Machines(Kind):
             limits.admit(store, demand, 1)
         for card in properties["networkProfile"]["networkInterfaces"]:
             _require_free(store, card["id"], new, "NicInUse")
+        # The provider leaves it out as it attaches a disk, and Azure then keeps it.
+        if old and "identity" in old and "identity" not in new:
+            new["identity"] = old["identity"]
         identities.attach(store, new)
         if not old:
             new.update(unborn())

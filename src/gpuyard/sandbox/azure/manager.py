@@ -102,11 +102,11 @@ def _admit(call: Call, type: str, caller: access.Caller) -> None:
         message = f"The subscription is not registered to use namespace '{namespace}'."
         raise Refusal("MissingSubscriptionRegistration", message, 409)
     if "/resourcegroups/" in call.path.lower() and type != GROUPS:
-        scope = split(call.path)[0] if namespace == "Microsoft.Authorization" else call.path
-        if owned.may_exist(call.store, scope) and not split(scope)[1].lower().startswith(
-            "microsoft.compute/"
-        ):
-            owned.assume(call.store, scope)
+        # A storage account may be a cluster's that is gone, so reading one does not make it.
+        if call.verb == "PUT" and namespace == "Microsoft.Authorization":
+            owned.notice(call.store, split(call.path)[0])
+        elif call.named and type in (owned.VAULTS, owned.REGISTRIES):
+            owned.notice(call.store, call.path)
         if not call.store.get(group_of(call.path)):
             raise not_found(group_of(call.path))
 

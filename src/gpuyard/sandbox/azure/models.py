@@ -104,7 +104,7 @@ def _definition(package: str, name: str) -> ast.ClassDef:
 def _choices(package: str, name: str) -> frozenset[str]:
     """Empty unless it is an enumeration."""
     definition = _definition(package, name)
-    if "Enum" not in map(ast.unparse, definition.bases):
+    if not any(re.search(r"\bEnum\b", ast.unparse(base)) for base in definition.bases):
         return frozenset()
     values = (one.value for one in definition.body if isinstance(one, ast.Assign))
     return frozenset(str(ast.literal_eval(value)).lower() for value in values)

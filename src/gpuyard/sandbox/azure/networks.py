@@ -87,6 +87,8 @@ class Subnets(Kind):
 
     def write(self, store: Store, new: Json, old: Json | None) -> None:
         network, own = store[parent_of(new["id"])], range_of(new)
+        new["properties"].setdefault("privateEndpointNetworkPolicies", "Disabled")
+        new["properties"].setdefault("privateLinkServiceNetworkPolicies", "Enabled")
         if not any(map(own.subnet_of, space_of(network))):
             message = f"Subnet '{new['name']}' is outside the range of '{network['name']}'."
             raise Refusal("NetcfgSubnetRangeOutsideVnet", message)

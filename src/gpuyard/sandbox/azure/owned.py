@@ -20,6 +20,12 @@ def may_exist(store: Store, id: str) -> bool:
     return theirs and any(same(type, one) for one in (*GLOBALLY_NAMED, *_OTHERS))
 
 
+def notice(store: Store, id: str) -> None:
+    """Make it, if it is the user's own."""
+    if may_exist(store, id):
+        assume(store, id)
+
+
 def find(store: Store, type: str, name: str) -> Json | None:
     return next((one for one in store.of(type) if same(one["name"], name)), None)
 

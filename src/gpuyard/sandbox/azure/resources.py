@@ -89,7 +89,7 @@ def put(store: Store, id: str, body: Json) -> Json:
     elif owner := parent or (kind.type != GROUPS and store.get(group_of(id))):
         id = owner["id"] + id[len(owner["id"]) :]
     hidden = {name: value for name, value in (old or {}).items() if name.startswith("_")}
-    new = hidden | _without_nulls(body) | {"id": id, "name": last(id), "type": kind.type}
+    new: Json = hidden | _without_nulls(body) | {"id": id, "name": last(id), "type": kind.type}
     properties = new.setdefault("properties", {})
     properties["provisioningState"] = "Succeeded"
     if is_tracked(new) or kind.type == GROUPS:
@@ -207,4 +207,6 @@ def _replace_children(store: Store, collection: str, listed: list[Json]) -> None
         if child["name"].lower() not in names:
             delete(store, child["id"])
     for child in listed:
+        if not re.fullmatch(r"\w([\w.-]{0,78}\w)?", child["name"]):
+            raise Refusal("InvalidResourceName", f"Resource name {child['name']} is invalid.")
         put(store, f"{collection}/{child['name']}", child)

@@ -17,7 +17,7 @@ MANAGEMENT = "https://management.azure.com"
 def token(principal: str, client: str, audience: str) -> str:
     """Unsigned. Without `oid` the provider would ask Microsoft Graph who it is."""
     claims = {"aud": audience, "oid": principal, "appid": client, "tid": TENANT}
-    parts = {"alg": "none", "typ": "JWT"}, claims | {"exp": int(time.time()) + LIFETIME}, {}
+    parts: list[Json] = [{"alg": "none"}, claims | {"exp": int(time.time()) + LIFETIME}, {}]
     return ".".join(
         urlsafe_b64encode(json.dumps(one).encode()).decode().rstrip("=") for one in parts
     )
