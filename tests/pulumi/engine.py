@@ -23,7 +23,7 @@ STASH = "pulumi:index:Stash"
 @cache
 def stem(name):
     """What a Terraform name and its Pulumi name have in common."""
-    return re.sub(r"(ies|y|e?s?e?s?)$", "", name.replace("_", "").lower())
+    return re.sub(r"(ies|ys?|[es]*)$", "", name.replace("_", "").lower())
 
 
 @cache

@@ -123,7 +123,7 @@ def test_a_cluster_that_up_made_is_neither_overwritten_nor_forgotten(home):
         (["bert", "-"], OUTPUTS | {"id": "../key"}, "id is wrong"),
         (["bert", "-"], OUTPUTS | {"user": "a\nb"}, "user is wrong"),
         (["bert", "-"], OUTPUTS | {"pools": 3}, "pools is missing or wrong"),
-        (["bert", "-"], OUTPUTS | {"cloud": "azure"}, "no cloud 'azure'"),
+        (["bert", "-"], OUTPUTS | {"cloud": "vultr"}, "no cloud 'vultr'"),
     ],
 )
 def test_bad_input_is_told(arguments, document, message):

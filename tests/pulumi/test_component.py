@@ -203,3 +203,15 @@ def test_an_output_in_the_wrong_place_is_refused():
 
     with pytest.raises(gpuyard.SpecError, match=r"pools.a.nodes: .* cannot be an Output"):
         engine.run(program)
+
+
+def test_on_azure_a_provider_of_the_users_is_refused_since_it_would_reimage_nodes():
+    def program():
+        import pulumi_azure
+
+        theirs = ResourceOptions(provider=pulumi_azure.Provider("theirs"))
+        GpuCluster("bert", specs.own("azure"), theirs)
+
+    with pytest.raises(gpuyard.GpuyardError, match="reimage running nodes") as refusal:
+        engine.run(program)
+    assert not refusal.value.run.by_address("bert")

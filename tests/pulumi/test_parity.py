@@ -125,7 +125,10 @@ def neutral(value):
     if isinstance(value, dict):
         if rpc.is_rpc_secret(value):  # the SDK takes any object's content for one
             return neutral(value["value"])
-        return {stem(key): neutral(item) for key, item in value.items() if item is not None}
+        given = {key: neutral(item) for key, item in value.items() if item is not None}
+        if len(set(map(stem, given))) < len(given):  # it has both `port_range` and `port_ranges`
+            return {key.replace("_", "").lower(): item for key, item in given.items()}
+        return {stem(key): item for key, item in given.items()}
     if isinstance(value, list):
         return neutral(value[0]) if len(value) == 1 else [neutral(item) for item in value]
     return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")
@@ -160,7 +163,7 @@ def assert_same_as_opentofu(run, name, tofu):
     expected = as_opentofu_sees_it(tofu, run, urns)
     [(provider_urn, provider)] = [r for r in run.resources.items() if ":providers:" in r[0]]
     for key, value in tofu.settings.items():
-        given = provider.inputs[engine.camel(key)]
+        given = neutral(provider.inputs[engine.camel(key)])
         assert value == given if isinstance(value, str) else _camel(value) == json.loads(given)
     assert all(used.startswith(provider_urn) for *_, used in run.lookups)
     created_first = tofu.created_first()

@@ -42,6 +42,8 @@ def said(run):
     for type, inputs in (*told, *(lookup[:2] for lookup in run.lookups)):
         if type.endswith("LaunchTemplate"):
             inputs = inputs | {"userData": base64.b64decode(inputs["userData"]).decode()}
+        if type.startswith("azure:"):
+            inputs = without_azure_digests(inputs)
         text = json.dumps(inputs, sort_keys=True)
         text = re.sub(r"(bert-|data\.)[\w.-]+(/\w+)+/[0-9a-f]{1,8}", "", text)
         found.add(
@@ -51,6 +53,16 @@ def said(run):
             )
         )
     return found
+
+
+def without_azure_digests(inputs):
+    """A grant's label, and so its name, has a digest of its scope. A disk's has the revision."""
+    if "principalId" in inputs:
+        return inputs | {"name": "", "description": ""}
+    if "customData" not in inputs:
+        return inputs
+    text = base64.b64decode(inputs["customData"]["value"]).decode()
+    return inputs | {"customData": text, "osDisk": inputs["osDisk"] | {"name": ""}}
 
 
 def urns(run):

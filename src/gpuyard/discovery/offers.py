@@ -91,10 +91,16 @@ class Wanted:
 
     def has_model(self, offer: Offer) -> bool:
         names = clouds.get(offer.cloud).catalog.gpu_names(offer.machine)
-        return self.word == offer.machine.name.lower() or self.model in [*map(str.upper, names)]
+        return self._names(offer) or self.model in [*map(str.upper, names)]
 
     def has_count(self, offer: Offer) -> bool:
-        return self.count in (None, offer.machine.gpus) or self.word == offer.machine.name.lower()
+        return self.count in (None, offer.machine.gpus) or self._names(offer)
+
+    def _names(self, offer: Offer) -> bool:
+        """A cloud's catalog may know a machine by more than one spelling."""
+        if self.word == offer.machine.name.lower():
+            return True
+        return "_" in self.word and clouds.get(offer.cloud).catalog.find(self.word) == offer.machine
 
 
 def gpus(

@@ -128,9 +128,10 @@ def place(
 def keep_together(draft: Draft, placement: Placement) -> None:
     """A pool with no fabric would spread over two zones, and pay for the traffic between them."""
     catalog, region, machine = placement.cloud.catalog, placement.region, placement.machine
-    if region and machine and not machine.fabric and "zone" not in draft.data:
-        if zones := catalog.zones(machine, region) or catalog.regions()[region]:
-            draft.choose(("zone",), zones[0], "one zone, so that the nodes are near each other")
+    if not region or not machine or machine.fabric or "zone" in draft.data:
+        return
+    if zones := catalog.zones(machine, region) or catalog.regions()[region]:
+        draft.choose(("zone",), zones[0], "one zone, so that the nodes are near each other")
 
 
 def _clouds(request: Request, options: Options) -> list[Cloud]:

@@ -94,6 +94,8 @@ class Bridge:
         match value:
             case str():
                 return self.placeholders.swapped(value)
+            case Read(address, steps, as_text) if value.shadowed:
+                return self.made[address].apply(lambda found: _follow(found, [*steps], as_text))
             case Read(address, steps, as_text):
                 first, *rest = steps
                 found = getattr(self.made[address], str(first))

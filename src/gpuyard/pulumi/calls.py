@@ -35,6 +35,11 @@ class Read:
     as_text: bool = False
     """It is a number, and text is wanted."""
 
+    @property
+    def shadowed(self) -> bool:
+        """A look-up's result is an `Output`, whose own method hides a field of this name."""
+        return self.address.startswith("data.") and self.steps[0] == "resources"
+
 
 @dataclass(frozen=True)
 class Listed:

@@ -205,6 +205,8 @@ class _Printer:
             case Read(address, steps, as_text):
                 first, *rest = steps
                 read = f"{self.variables[address]}.{first}"
+                if value.shadowed:
+                    read, rest = self.variables[address], [*steps]
                 if rest:
                     read = _flat(_invocation("nested", [read, *map(self._value, rest)]))
                 return read + (".apply(numeral)" if as_text else "")

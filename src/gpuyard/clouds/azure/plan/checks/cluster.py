@@ -74,10 +74,14 @@ def own_network_is_named(blueprint: Blueprint) -> Iterator[Diagnostic]:
             yield CONFLICT.error(("network", key), "a subnet spans all zones, so name only one")
         for index, subnet in enumerate(subnets):
             name = network.subnet_name(subnet)
-            inside = subnet == name or subnet.lower() == f"{own.id}/subnets/{name}".lower()
-            if not (inside and re.fullmatch(r"\w[\w.-]{0,79}", name, re.ASCII)):
-                message = f"{quoted(subnet)} is not the name or id of a subnet of network.id"
-                yield BAD_VALUE.error(("network", key, index), message)
+            at, parent = ("network", key, index), subnet.removesuffix(f"/subnets/{name}")
+            named = subnet == name or network.NETWORK_ID.fullmatch(parent)
+            if not (named and re.fullmatch(r"\w[\w.-]{0,79}", name, re.ASCII)):
+                yield BAD_VALUE.error(at, f"{quoted(subnet)} is not the name or id of a subnet")
+            elif subnet != name and parent.lower() != own.id.lower():
+                # Only a warning, since under Pulumi network.id may be a placeholder.
+                message = f"this is in another network; the subnet {name} of network.id is used"
+                yield CONFLICT.warning(at, message)
 
 
 def ranges_fit_a_group(blueprint: Blueprint) -> Iterator[Diagnostic]:
