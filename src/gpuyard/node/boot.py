@@ -99,4 +99,4 @@ class Boot:
     longest_deadline: bool = False
     """Whether the cloud allows no later one."""
     reports_health: bool = False
-    """The cloud reads the server's health from a report on `HEALTH_PORT`, and not from the server."""
+    """The cloud reads the server's health from the node's own report, on `HEALTH_PORT`."""

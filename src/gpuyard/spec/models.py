@@ -306,7 +306,9 @@ class Network(Section):
     subnets: Words = key("Its private subnets, for nodes.", ())
     public_subnets: Words = key("Its public subnets, for the jump host or public nodes.", ())
     security_groups: Words = key("Security groups of yours that nodes also join.", ())
-    proxy_subnet: Word | None = key("GCP: its proxy-only subnet, for a serving pool's balancer.")
+    proxy_subnet: Word | None = key(
+        "For a serving pool's balancer. GCP: its proxy-only subnet. Azure: a free range."
+    )
     external: Word | None = key("OpenStack: the network that floating IPs come from.")
     dns: Words = key("OpenStack: name servers for a new network. Default: the operator's.", ())
 

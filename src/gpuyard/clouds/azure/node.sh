@@ -135,7 +135,7 @@ start_health_report() {
     "${run[@]}" --unit gpuyard-health \
         bash -c '. /etc/gpuyard/steps; while report_health "$@"; do sleep 3; done' - "$@"
     "${run[@]}" --unit gpuyard-drain \
-        bash -c '. /etc/gpuyard/steps; while sleep 5; do drain_if_ending "$1" || true; done' - "$1"
+        bash -c '. /etc/gpuyard/steps; while sleep 5; do drain_if_ending "$@" || true; done' - "$1"
     "${run[@]}" --unit gpuyard-report -p User=nobody -p StandardError=null \
         python3 -ISm http.server "$3" -d "$RUN/health"
     PATIENCE=$((PATIENCE / 5)) retry fetch --noproxy '*' "http://127.0.0.1:$3/traffic" ||

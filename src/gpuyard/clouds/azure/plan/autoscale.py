@@ -55,7 +55,8 @@ def build(site: Site, pool: PoolPlan, scale_set: Resource) -> Resource:
 
 
 def _rule(metric: dict[str, Value], operator: str, threshold: float, action: Value) -> Value:
-    trigger = metric | {
+    trigger: Value = {
+        **metric,
         "time_grain": "PT1M",
         "time_window": f"PT{WINDOW_MINUTES}M",
         "time_aggregation": "Average",
