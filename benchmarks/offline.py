@@ -70,7 +70,7 @@ def anywhere(rounds):
     text = (SPEC.parents[1] / "examples/anywhere.yaml").read_text()
     text = re.sub(r"(?m)^(cloud|region):.*", r"\1: any", text)
     works = {
-        "any": gpuyard("check", _file(text), shows=r"\d\d candidates.*OK: 0 errors"),
+        "any": gpuyard("check", _file(text), shows=r"\d{2,} candidates.*OK: 0 errors"),
         "plain": gpuyard("check", SPEC, shows="OK: 0 errors"),
     }
     samples = interleaved(works, rounds)

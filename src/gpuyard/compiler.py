@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 NO_CANDIDATE = Code("no-candidate", "Nothing that the lists and patterns allow can be built.")
 FIRST_CANDIDATE = Code("first-candidate", "Only `up` tries candidates in turn.")
+_TOO_DEAR = "over the budget"
 REASONS_SHOWN = 5
 _BUDGET = ("budget", "hourly")
 
@@ -171,10 +172,20 @@ def _ranked(
     context: Context,
     findings: Sequence[Diagnostic],
 ) -> Report:
-    reports = [_plain(reading, one, context, findings) for one in expansion.specs]
-    refused = [report for report in reports if not report.ok]
-    dropped = merged([*map(_why_dropped, refused), *expansion.dropped])
-    if not (good := [report for report in reports if report.ok]):
+    good: list[Report] = []
+    refused, reasons = [], []
+    for one in expansion.specs:
+        # Once one has passed, the others have no fault of the spec's own to show.
+        may_skip = good and not context.record.overrides
+        if may_skip and (machines := ranking.beyond_budget(one, clouds.get(one.cloud))):
+            reasons.append(Dropped(one.cloud, (one.region,), machines, OVER_BUDGET.name, _TOO_DEAR))
+        elif (report := _plain(reading, one, context, findings)).ok:
+            good.append(report)
+        else:
+            refused.append(report)
+            reasons.append(_why_dropped(report))
+    dropped = merged([*reasons, *expansion.dropped])
+    if not good:
         blueprint = refused[0].blueprint if refused else None
         errors = _why_none(refused, dropped)
         return Report(reading.with_findings([*findings, *errors]), blueprint, dropped=dropped)
@@ -198,7 +209,7 @@ def _why_dropped(report: Report) -> Dropped:
     if error.code == OVER_BUDGET.name or error.at[:1] == ("pools",):
         machines = ranking.machines_of(report.blueprint)
     if error.code == OVER_BUDGET.name:
-        reason = "over the budget" if "over $" in error.message else error.message
+        reason = _TOO_DEAR if "over $" in error.message else error.message
     return Dropped(spec.cloud, (spec.region,), machines, error.code, reason)
 
 

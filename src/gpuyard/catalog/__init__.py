@@ -99,7 +99,7 @@ class Catalog(ABC):
     def price(self, machine: Machine, region: str, capacity: str = "on-demand") -> Price: ...
 
     def refreshed(self) -> Refreshed | None:
-        return refreshed.load(refreshed.path_of(self.feed)) if self.feed else None
+        return refreshed.current(self.feed) if self.feed else None
 
     def fed_price(
         self, prices: Refreshed, machine: Machine, region: str, market: str

@@ -21,6 +21,7 @@ from gpuyard import files
 
 MARKETS = ("on-demand", "spot")
 _API = "@"
+_PLACING = ("GPUYARD_PRICES", "GPUYARD_CACHE", "XDG_CACHE_HOME", "HOME")
 
 Rates = Mapping[str, Mapping[str, float]]
 """USD an hour, by market and then by region."""
@@ -101,6 +102,16 @@ def _parsed(line: str) -> Rates:
 def path_of(feed: str) -> Path:
     folder = os.environ.get("GPUYARD_PRICES")
     return (Path(folder).expanduser() if folder else files.cache() / "prices") / f"{feed}.v1"
+
+
+def current(feed: str) -> Refreshed | None:
+    return load(_path_in(feed, *map(os.environ.get, _PLACING)))
+
+
+@cache
+def _path_in(feed: str, *variables: str | None) -> Path:
+    """Each price asks, and finding the cache's folder takes longer than finding the price."""
+    return path_of(feed)
 
 
 def save(path: Path, prices: Refreshed) -> None:

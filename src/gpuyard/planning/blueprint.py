@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gpuyard.catalog import Machine
 from gpuyard.diagnostics import KeyPath
-from gpuyard.node.boot import BOOT_VERSION, CHECKS_SERVER
+from gpuyard.node import userdata
+from gpuyard.node.boot import BOOT_VERSION, CHECKS_SERVER, Boot
 from gpuyard.node.containers import Container
 from gpuyard.node.server import KEY_VARIABLE, Server
 from gpuyard.planning import scaling
@@ -31,6 +32,7 @@ POOL_TAG = "gpuyard-pool"
 NODE_TAG = "gpuyard-node"
 ROLE_TAG = "gpuyard-role"
 GPU_LOAD, QUEUE = "GPU load", "queue"
+BOOTS_REMEMBERED = 16
 _LOGIN = "container.login"
 
 
@@ -45,6 +47,14 @@ class Context:
     """For each serving pool, its model's shape or why that is not known."""
     people: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The public keys of each name in `access.users`."""
+    _measured: list[tuple[Boot, int]] = field(default_factory=list, compare=False, repr=False)
+
+    def size_of(self, boot: Boot) -> int:
+        """Of its user data. A search has hundreds of candidates, and only a few boots."""
+        recent = self._measured[-BOOTS_REMEMBERED:]
+        if not (size := next((size for known, size in recent if known == boot), None)):
+            self._measured.append((boot, size := userdata.size(userdata.user_data(boot))))
+        return size
 
 
 class Counts(NamedTuple):

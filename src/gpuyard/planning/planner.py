@@ -6,7 +6,7 @@ from ipaddress import IPv4Network
 
 from gpuyard.catalog import Machine
 from gpuyard.diagnostics import MISSING_KEY, Code, Diagnostic, has_errors
-from gpuyard.node import revision, userdata
+from gpuyard.node import revision
 from gpuyard.node.boot import BOOT_VERSION, SERVING_BOOT_VERSION
 from gpuyard.planning import (
     addresses,
@@ -159,7 +159,7 @@ class _Planner:
         if not self.cloud.has_boot_objects or pool.boot_version == 1:
             return pool
         boot, key = self.cloud.boot(draft, pool), f"pools.{pool.name}.boot_object"
-        fits = userdata.size(userdata.user_data(boot)) <= self.cloud.user_data_limit
+        fits = self.context.size_of(boot) <= self.cloud.user_data_limit
         if fits and not self.choices.previous(key):
             return pool
         settings = revision.settings_digest(boot)

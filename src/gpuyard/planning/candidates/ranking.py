@@ -107,6 +107,18 @@ def machines_of(blueprint: Blueprint) -> str:
     return " + ".join(f"{pool.machine.name} {pool.spec.capacity.kind}" for pool in pools)
 
 
+def beyond_budget(spec: Spec, cloud: Cloud) -> str | None:
+    """Its machines, as `machines_of` gives them, if they alone cost too much. It plans nothing."""
+    hourly, names = 0.0, []
+    for pool in spec.pools.values() if spec.budget else ():
+        if not (machine := cloud.catalog.find(pool.machine or "")):
+            return None
+        price = cloud.catalog.price(machine, spec.region, pool.capacity.kind).hourly
+        hourly += ((price or 0) if pool.price is None else pool.price) * pool.nodes.max
+        names.append(f"{machine.name} {pool.capacity.kind}")
+    return " + ".join(names) if spec.budget and hourly > spec.budget.hourly else None
+
+
 def highest(candidates: Iterable[Candidate]) -> tuple[float, bool]:
     """The highest known bill, and whether no candidate has a part with an unknown price."""
     bills = [one.bill for one in candidates]

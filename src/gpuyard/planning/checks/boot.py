@@ -27,8 +27,11 @@ def user_data_fits(blueprint: Blueprint, cloud: Cloud) -> Iterator[Diagnostic]:
         if cloud.has_boot_objects and pool.boot_version > 1 and not pool.boot_object:
             continue  # the planner has measured it
         boot, url = cloud.boot(blueprint, pool), Ref("placeholder", ())
-        text = overflow.loader(boot, url) if pool.boot_object else userdata.user_data(boot)
-        if (size := userdata.size(text)) <= cloud.user_data_limit:
+        if pool.boot_object:
+            size = userdata.size(overflow.loader(boot, url))
+        else:
+            size = blueprint.context.size_of(boot)
+        if size <= cloud.user_data_limit:
             continue
         at = pool.at("setup") if pool.spec.setup else pool.at()
         hint = "shorten setup and env, or have setup fetch a longer script"
