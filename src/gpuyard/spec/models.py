@@ -365,11 +365,12 @@ class Spec(Section):
 
     version: Annotated[int, reader(_version, "integer")] = key("The spec format.", 1)
     name: Name = Field(description="Lower-case letters, digits and hyphens.")
-    cloud: LowerWord = Field(description="`aws`, `gcp` or `openstack`. Or a list, or `any`.")
+    cloud: LowerWord = Field(description="`aws`, `azure`, `gcp`, `openstack`, a list or `any`.")
     region: Word = Field(description="The cloud's region. Or a list, a pattern, or `any`.")
     zone: Words = key("A zone, or a list. Unset: chosen from where the machine is sold.", ())
     account: Word | None = key(
-        "The AWS profile, GCP project or clouds.yaml entry. For several clouds: `{CLOUD: NAME}`."
+        "The AWS profile, Azure subscription id, GCP project or clouds.yaml entry. "
+        "For several clouds: `{CLOUD: NAME}`."
     )
     prefer: Annotated[str, keyword("price", "order")] = key(
         "Which candidate is tried first: the cheapest, or the first as written.", "price"
