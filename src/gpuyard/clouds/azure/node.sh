@@ -138,7 +138,7 @@ start_health_report() {
         bash -c '. /etc/gpuyard/steps; while sleep 5; do drain_if_ending "$@" || true; done' - "$1"
     "${run[@]}" --unit gpuyard-report -p User=nobody -p StandardError=null \
         python3 -ISm http.server "$3" -d "$RUN/health"
-    PATIENCE=$((PATIENCE / 5)) retry fetch --noproxy '*' "http://127.0.0.1:$3/traffic" ||
+    retry fetch --noproxy '*' "http://127.0.0.1:$3/traffic" ||
         die "could not report the server's health on port $3: another program may be using it"
 }
 
