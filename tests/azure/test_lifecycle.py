@@ -2,14 +2,20 @@
 
 import base64
 import json
+import time
 import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from gpuyard import Cluster
+from gpuyard.clouds.azure import agent
+from gpuyard.node.agent.api import Refused
+from gpuyard.node.agent.protocol import Keys, Stopped
+from gpuyard.sandbox import process
 from gpuyard.tofu import state
 from tests.azure.sdk import Subscription, group_of, power
+from tests.azure.test_live_account import on_node
 from tests.safety.worlds import write
 from tests.support import EXAMPLES, KEY, gpuyard, gpuyard_json
 
@@ -43,11 +49,18 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+def lose_state():
+    for name in (state.LOCAL_FILE, state.BACKUP_FILE):
+        (Cluster("lab").store.work / name).unlink()
+
+
 def assert_gone(azure, name):
     told = gpuyard("down", name, "--yes")
     assert "without OpenTofu" not in told.stderr
     assert "is gone" in told.stdout
-    assert azure.everything() == azure.stored() == set()
+    left = azure.everything() | azure.stored()
+    # The emulator keeps the user's own vaults and accounts in that group.
+    assert {id for id in left if "/my-resources" not in id or "/roleAssignments/" in id} == set()
 
 
 def test_training_example(azure, tmp_path):
@@ -99,9 +112,9 @@ def test_inference_example(azure, tmp_path):
     path = copied("azure-inference.yaml", tmp_path)
     status = gpuyard_json("up", path, "--yes", "--no-wait")
     [gateway] = azure.network.application_gateways.list_all()
-    [front] = [one.public_ip_address.id for one in gateway.frontend_ip_configurations]
+    [front] = filter(None, (one.public_ip_address for one in gateway.frontend_ip_configurations))
     addresses = {one.id: one.ip_address for one in azure.network.public_ip_addresses.list_all()}
-    assert status["endpoints"]["llm"]["url"] == f"https://{addresses[front]}/v1"
+    assert status["endpoints"]["llm"]["url"] == f"https://{addresses[front.id]}/v1"
     scopes = [one.scope for one in azure.authorization.role_assignments.list_for_subscription()]
     secrets = {scope.rpartition("/")[2] for scope in scopes if "/vaults/example-vault/" in scope}
     assert secrets == {"hf-token", "llama-key", "llama"}
@@ -113,7 +126,8 @@ def test_inference_example(azure, tmp_path):
     assert gpuyard_json("plan", path)["empty"]
 
     edit(path, "    secrets:", "    setup: echo changed\n    secrets:")
-    status = gpuyard_json("up", path, "--yes", "--no-wait")
+    assert "--replace llm" in gpuyard("up", path, "--yes", code=1).stderr
+    status = gpuyard_json("up", path, "--yes", "--no-wait", "--replace", "llm")
     assert len(set(azure.members("llm")) - old) == 3
     assert [node["outdated"] for node in status["nodes"]] == [False] * 3
 
@@ -193,9 +207,46 @@ def test_members_that_found_no_room_are_asked_for_again(azure, tmp_path):
 
 
 @pytest.mark.extra
-def test_two_homes_share_one_cluster(azure, tmp_path, monkeypatch):
-    from gpuyard.sandbox import process
+def test_the_boot_disks_of_a_failed_pool_do_not_block_the_next_attempt(azure, tmp_path):
+    path = spec(tmp_path, {"p": {"machine": T4, "nodes": 2, "group": "static"}}, zone="1")
+    azure.impose(capacity={"*": 1})
+    assert "it now has no nodes" in gpuyard("up", path, "--yes", code=1).stderr
+    azure.impose(capacity={})
+    assert gpuyard_json("up", path, "--yes")["state"] == "running"
+    assert azure.powers() == {"p-0": "running", "p-1": "running"}
+    assert_gone(azure, "lab")
 
+
+@pytest.mark.extra
+def test_nodes_have_the_rights_that_their_calls_need(azure, tmp_path):
+    auto = {"machine": T4, "nodes": {"min": 1, "max": 2}, "scale_on": {"cpu": 70}, "idle": "1h"}
+    pools = {"auto": auto, "box": {"machine": T4, "group": "static", "idle": "1h"}}
+    status = Cluster(spec(tmp_path, pools)).up()
+    calls = agent.Api({"bucket": status.outputs.bucket})
+    for node in status.nodes:
+        keys, [other] = Keys(node.pool), set(pools) - {node.pool}
+        with on_node(azure.url, node.id):
+            settings = json.loads(calls.transfer("GET", keys.settings))
+            calls.transfer("PUT", keys.report(node.id), b"{}")
+            with pytest.raises(Refused):
+                calls.transfer("PUT", Keys(other).hold, b"{}")
+            assert calls.members(settings["target"]) == ([node.id], 1)
+            calls.transfer(
+                "PUT",
+                keys.stopped,
+                json.dumps(Stopped(cause="idle", time=time.time(), size=1)).encode(),
+            )
+            calls.stop(settings["target"], [node.id], [])
+    [setting] = azure.autoscale.list_by_subscription()
+    assert (azure.members("auto"), setting.enabled) == ({}, False)
+    assert azure.powers() == {"box-0": "deallocated"}
+    assert gpuyard_json("status", "lab")["state"] == "stopped"
+    assert gpuyard_json("start", "lab", "--yes")["state"] == "running"
+    assert_gone(azure, "lab")
+
+
+@pytest.mark.extra
+def test_two_homes_share_one_cluster(azure, tmp_path, monkeypatch):
     monkeypatch.setenv(process.SERVERS_VARIABLE, str(process.servers()))
     path = spec(tmp_path, {"p": {"machine": T4}}, state="az://team/states/ml")
     gpuyard("up", path, "--yes")
@@ -234,7 +285,8 @@ def test_protected_storage_outlives_a_down(azure, tmp_path):
         "share": {"type": "nfs", "size": 100, "protect": True},
         "work": {"type": "disk", "size": 64, "pool": "box", "protect": True},
     }
-    path = spec(tmp_path, {"box": {"machine": T4, "group": "static"}}, storage=storage)
+    pools, access = {"box": {"machine": T4, "group": "static"}}, {"ssh_from": "203.0.113.0/24"}
+    path = spec(tmp_path, pools, storage=storage, access=access)
     gpuyard("up", path, "--yes")
     before = data()
     assert "without OpenTofu" not in gpuyard("down", "lab", "--yes").stderr
@@ -256,16 +308,16 @@ def test_protected_storage_outlives_a_down(azure, tmp_path):
     ]
     assert gpuyard_json("up", path, "--yes")["state"] == "running"
     assert data() == before
+
+    lose_state()
+    gpuyard("down", "lab", "--yes")
+    assert (list(azure.network.nat_gateways.list_all()), data()) == ([], before)
     gpuyard("down", "lab", "--yes", *(f"--unprotect={name}" for name in storage))
     assert azure.everything() == azure.stored() == set()
 
 
 @pytest.mark.extra
 def test_with_no_state_up_adopts_everything_and_down_sweeps_it(azure, tmp_path, monkeypatch):
-    def lose_state():
-        for name in (state.LOCAL_FILE, state.BACKUP_FILE):
-            (Cluster("lab").store.work / name).unlink()
-
     monkeypatch.delenv("GPUYARD_TODAY")
     key = "https://example-vault.vault.azure.net/secrets/key"
     serve = {"model": "Qwen/Qwen3-0.6B", "api_key": key}

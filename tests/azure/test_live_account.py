@@ -10,10 +10,12 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 import pytest
+from azure.core.pipeline.transport import RequestsTransport
 
 from gpuyard.clouds.azure import CLOUD, agent, slurm
 from gpuyard.clouds.azure.catalog import CATALOG
 from gpuyard.clouds.azure.plan import roles
+from gpuyard.clouds.azure.plan.agent import bucket_name
 from gpuyard.errors import CloudError
 from gpuyard.node.agent import api
 from gpuyard.planning.outputs import PoolOutputs
@@ -311,6 +313,22 @@ def test_writes_to_the_state_are_conditional_and_a_lease_is_its_lock(account, ur
     impose(url, deny=["Microsoft.Storage/*"])
     with pytest.raises(CloudError, match="Storage Blob Data Contributor"):
         bucket.get(key)
+
+
+def test_the_agents_container_needs_no_role_for_blobs(account, lab):
+    name = bucket_name(lab.id)
+    path = f"Storage/storageAccounts/{name.partition('/')[0]}"
+    lab.add(path, None, kind="StorageV2", sku={"name": "Standard_LRS"})
+    lab.call(
+        "PUT", f"{lab.group}/providers/Microsoft.{path}/blobServices/default/containers/agents", {}
+    )
+    sent = mock.create_autospec(RequestsTransport.send, side_effect=RequestsTransport.send)
+    with mock.patch.object(RequestsTransport, "send", sent):
+        account.bucket(name).put("hold.json", b"1", None)
+        assert sent.call_args.args[1].headers["Authorization"].startswith("SharedKey ")
+        impose(lab.url, deny=["*/listKeys/*"])
+        assert account.bucket(name).get("hold.json").data == b"1"
+        assert sent.call_args.args[1].headers["Authorization"].startswith("Bearer ")
 
 
 def findings(account, pool=None, record=None, **keys):

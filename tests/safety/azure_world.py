@@ -11,6 +11,9 @@ class Azure:
 
     def __init__(self):
         self.azure = Subscription()
+        # The emulator makes the user's own account when it is first looked for.
+        query = "resourceType eq 'Microsoft.Storage/storageAccounts' and name eq 'results'"
+        assert list(self.azure.resources.resources.list(filter=query))
 
     def spec(self, name="lab", **keys):
         pools = {

@@ -50,6 +50,11 @@ KNOWN = (
         ErrorKind.PASSING,
     ),
     KnownError(
+        r"Disk \S+ already exists.*CreateOption\.Attach",
+        "the machine was deleted outside gpuyard, and its boot disk is still there",
+        "save what you need from that disk, and delete it with `az disk delete`",
+    ),
+    KnownError(
         r"ApplicationGatewayKeyVaultSecretAccessDenied",
         "the balancer may not read its certificate yet; a new role takes minutes to apply",
         "try again; if it lasts, see whether the vault's firewall admits trusted services",

@@ -116,7 +116,14 @@ class Kept:
         return [one for one in found if one.id in self.ids]
 
     def addresses(self) -> set[str]:
-        return {one.address for one in self.state if one.id in self.ids}
+        """An association may have the id of one of its ends. It goes if the other end does."""
+        ids = {one.address: one.id for one in self.state if one.id in self.ids}
+        return {
+            one.address
+            for one in self.state
+            if one.address in ids
+            if one.id not in map(ids.get, one.dependencies) or ids.keys() >= {*one.dependencies}
+        }
 
 
 def _storage(address: str) -> str | None:

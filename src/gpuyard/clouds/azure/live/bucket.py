@@ -6,12 +6,15 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from azure.core import MatchConditions
+from azure.core.credentials import AzureNamedKeyCredential
 from azure.core.exceptions import AzureError, HttpResponseError
 from azure.storage.blob import BlobClient, BlobLeaseClient, BlobServiceClient, ContainerClient
 
 from gpuyard import log
+from gpuyard.clouds.azure.live.inventory import ACCOUNT, Inventory
 from gpuyard.clouds.azure.live.rest import Client
-from gpuyard.errors import CloudError
+from gpuyard.clouds.azure.plan import agent
+from gpuyard.errors import CloudError, Denied
 from gpuyard.provider.bucket import STATE_FILE, Bucket, Changed, Stored
 
 _LEASE = ".lease"
@@ -105,13 +108,27 @@ class BlobBucket(Bucket):
         options: dict[str, Any] = {"transport": client.transport(), "retry_total": 3}
         # The library's first pause is 15 seconds.
         options |= {"initial_backoff": 0.5, "increment_base": 2, "random_jitter_range": 0}
-        if not client.emulator:
-            url = f"https://{self._account}.blob.core.windows.net"
-            return BlobServiceClient(url, client.login, **options)
-        # The library gives a token only to HTTPS.
-        headers = {"Authorization": f"Bearer {client.token()}"}
-        url = f"{client.emulator}/blob/{self._account}"
-        return BlobServiceClient(url, headers=headers, **options)
+        url = f"https://{self._account}.blob.core.windows.net"
+        if client.emulator:
+            url = f"{client.emulator}/blob/{self._account}"
+        if key := self._own_key():
+            return BlobServiceClient(url, AzureNamedKeyCredential(self._account, key), **options)
+        if client.emulator:  # the library gives a token only to HTTPS
+            headers = {"Authorization": f"Bearer {client.token()}"}
+            return BlobServiceClient(url, headers=headers, **options)
+        return BlobServiceClient(url, client.login, **options)
+
+    def _own_key(self) -> str | None:
+        """Of the agents' account. Even an Owner has no role for blobs, but may read its keys."""
+        cluster_id = self._account.removeprefix("gy").removesuffix(agent.LABEL)
+        if self._name != agent.bucket_name(cluster_id):
+            return None
+        with log.ignoring(Denied, why="the credentials may have a role for its blobs"):
+            for one in Inventory(self._client, cluster_id).items(ACCOUNT):
+                if one["name"] == self._account:
+                    keys = self._client.call("POST", f"{one['id']}/listKeys")["keys"]
+                    return str(keys[0]["value"])
+        return None
 
     @contextmanager
     def _calling(self, verb: str, key: str) -> Iterator[None]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from gpuyard.clouds.azure import agent
 from gpuyard.clouds.azure.live import grants, machines, running_cost
 from gpuyard.clouds.azure.live.machines import provisioning, tags
-from gpuyard.clouds.azure.live.rest import Client, short, unless_gone
+from gpuyard.clouds.azure.live.rest import Client, same, short, unless_gone
 from gpuyard.diagnostics import listed
 from gpuyard.errors import CloudError
 from gpuyard.planning.blueprint import CLUSTER_TAG, ID_TAG
@@ -58,6 +58,9 @@ KINDS = {
 BILLED = (SCALE_SET, MEMBER, MACHINE, DISK, GATEWAY, LUSTRE, ACCOUNT, NAT, ADDRESS)
 _SLOW_TO_DELETE = (SCALE_SET, MEMBER, MACHINE, GATEWAY, LUSTRE)
 _AT_ONCE = 8
+LOOSE_BOOT_DISK = "os_disk"
+"""Azure keeps it when its machine is deleted, and its name is then in the way of the next one.
+With a type, though not one of the provider's, it is removed after a kill like any other stray."""
 
 
 class Inventory:
@@ -162,6 +165,7 @@ class Inventory:
                     one["id"],
                     owner,
                     tags(group).get(CLUSTER_TAG),
+                    None if one.get("managedBy") else LOOSE_BOOT_DISK,
                     name=one["name"],
                     health=_health(one),
                     price=running_cost.of(DISK, one),
@@ -189,27 +193,34 @@ class Inventory:
         yield item["id"].rpartition("/providers/")[0]
         for share in item.get("shares", ()):
             yield f"{item['id']}/fileServices/default/shares/{share['name']}"
-        if subnet := item["properties"].get("filesystemSubnet"):
-            yield from (subnet, subnet.rpartition("/subnets/")[0])
-            yield from self._attached_to(subnet)
-
-    def _attached_to(self, subnet: str) -> Iterator[str]:
-        own = (self.client.find(subnet) or {}).get("properties", {})
-        yield from (
-            own[key]["id"] for key in ("networkSecurityGroup", "natGateway") if own.get(key)
-        )
-        if gateway := own.get("natGateway") and self.client.find(own["natGateway"]["id"]):
-            for address in gateway["properties"].get("publicIpAddresses") or ():
-                yield from (address["id"], f"{gateway['id']}|{address['id']}")
+        # A subnet that is made again, under the same id, is no longer admitted by a share's rule.
+        rules = (item["properties"].get("networkAcls") or {}).get("virtualNetworkRules") or ()
+        subnets = [item["properties"].get("filesystemSubnet"), *(one["id"] for one in rules)]
+        for subnet in filter(None, (self.client.find(id) for id in subnets if id)):
+            yield from (subnet["id"], subnet["id"].rpartition("/subnets/")[0])
+            if guard := subnet["properties"].get("networkSecurityGroup"):
+                yield guard["id"]
 
 
 def remove(client: Client, resource: CloudResource) -> None:
     with unless_gone():
         if resource.kind == GROUP:
             _require_empty(client, resource)
+        if resource.kind == NAT:
+            _leave_subnets(client, resource)
         # Only the finished operation says why a deletion failed.
         send = client.call if resource.kind in _SLOW_TO_DELETE else client.finish
         send("DELETE", resource.id)
+
+
+def _leave_subnets(client: Client, gateway: CloudResource) -> None:
+    """A subnet may stay for protected storage. One in another group is not ours to change."""
+    group = gateway.id.rpartition("/providers/")[0]
+    for link in client.call("GET", gateway.id)["properties"].get("subnets") or ():
+        if same(link["id"].rpartition("/providers/")[0], group):
+            subnet = client.call("GET", link["id"])
+            subnet["properties"].pop("natGateway", None)
+            client.finish("PUT", link["id"], subnet)
 
 
 def _require_empty(client: Client, group: CloudResource) -> None:
