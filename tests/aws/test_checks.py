@@ -27,7 +27,7 @@ def store(**keys):
         (spec(region="us-eats-1"), "unknown-region", "region", "us-east-1"),
         (spec(region="moon"), "unknown-region", "region", "us-west-2. For a region"),
         (spec(access={"jumphost": {"image": DEEP_LEARNING.format("x86_64")}}), "conflict", "access.jumphost.image", "20 GiB"),
-        (spec(cloud="azure"), "unknown-cloud", "cloud", "aws"),
+        (spec(cloud="vultr"), "unknown-cloud", "cloud", "aws"),
         (spec(zone="us-west-2a"), "unknown-zone", "zone[0]", "use1-az6"),
         (spec(zone=["us-east-1a", "use1-az1"]), "conflict", "zone", "only ids"),
         (spec({"nodes": {"min": 3, "max": 2}}), "conflict", "pools.train.nodes", "above max"),

@@ -19,7 +19,7 @@ def row(output, machine):
 
 def test_offers_come_by_price_per_gpu_and_unknown_ones_last():
     found = machines()
-    assert {one["cloud"] for one in found} == {"aws", "gcp"}
+    assert {one["cloud"] for one in found} == {"aws", "azure", "gcp"}
     prices = [one["hourly_per_gpu"] for one in found if one["hourly_per_gpu"] is not None]
     assert [round(price, 4) for price in prices] == sorted(round(price, 4) for price in prices)
     assert [one["hourly_per_gpu"] for one in found[: len(prices)]] == prices
@@ -83,6 +83,7 @@ def test_gpus_are_named_as_loosely_as_in_a_spec(word):
         "p5.48xlarge",
         "a3-highgpu-8g",
         "a3-megagpu-8g",
+        "Standard_ND96isr_H100_v5",
     ]
 
 
@@ -119,7 +120,7 @@ def test_marks_say_what_qualifies_a_figure():
 def test_later_a_withdrawn_gpu_is_gone_and_prices_are_old(monkeypatch):
     assert "old" not in gpuyard("gpus", "T4").stdout.split()
     monkeypatch.setenv("GPUYARD_TODAY", "2027-08-01")
-    assert {one["cloud"] for one in machines("T4")} == {"aws"}
+    assert {one["cloud"] for one in machines("T4")} == {"aws", "azure"}
     assert "prices are old" in gpuyard("gpus", "T4").stdout
 
 
@@ -158,7 +159,7 @@ def test_an_empty_answer_says_what_to_try(arguments, advice):
     [
         ("--region us-eats-1", 1, "did you mean us-east-1?"),
         ("--cloud aws --region us-central1", 1, "no AWS region"),
-        ("--cloud azure", 1, "no cloud 'azure'"),
+        ("--cloud vultr", 1, "no cloud 'vultr'"),
         ("--min-memory lots", 2, "not a size"),
         ("--cloud openstack --spot", 1, "drop --spot"),
         ("--cloud openstack --sandbox", 1, "sandbox"),
@@ -194,3 +195,10 @@ def test_a_cloud_with_no_catalog_is_asked_only_when_named(monkeypatch):
         (one["machine"], one["hourly"]) for one in machines("vgpu", "--cloud", "openstack")
     ] == [("Virt", None)]
     assert "no flavor with" in gpuyard("gpus", "H100", "--cloud", "openstack").stderr
+
+
+def test_a_size_that_needs_the_users_image_is_marked_and_listed_only_when_asked_for():
+    assert "A10" not in {one["gpu"] for one in machines()}
+    table = gpuyard("gpus", "A10:1", "--region", "westus").stdout
+    assert row(table, "NV36ads_")[3::4] == ["NV36ads_A10_v5^", "westus"]  # it has no zones
+    assert "^ Needs an image of yours, with the GRID driver." in table

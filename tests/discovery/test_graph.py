@@ -81,7 +81,7 @@ def test_the_picture_agrees_with_the_resources(path):
     )
     assert ("Jump host" in gates) == any(one.address.endswith(".jumphost") for one in resources)
     assert any("endpoint" in gate for gate in gates) == any(
-        re.search(r"_lb$|forwarding_rule$", one.type) for one in resources
+        re.search(r"_lb$|forwarding_rule$|application_gateway$", one.type) for one in resources
     )
     shown = re.findall(
         r"subnets? (10[.\d/]+)", " ".join([drawn.nodes, *(area.subnets for area in drawn.areas)])

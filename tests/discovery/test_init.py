@@ -91,11 +91,11 @@ def terminal(monkeypatch):
 
 @pytest.mark.usefixtures("terminal")
 def test_on_a_terminal_it_asks_until_an_answer_will_do():
-    answers = ["My Lab", "lab", "azure", "GCP", "H200:3", "h200x8", "us-west2", "", "", "lots", "2"]
+    answers = ["My Lab", "lab", "vultr", "GCP", "H200:3", "h200x8", "us-west2", "", "", "lots", "2"]
     asked = gpuyard("init", input="\n".join(answers) + "\n").stderr
     for advice in (
         "try my-lab",
-        "no cloud 'azure'",
+        "no cloud 'vultr'",
         "Try H200:8",
         "us-west2 does not sell H200:8",
         "whole number",

@@ -255,3 +255,15 @@ def test_a_refresh_ends_the_warning(server, monkeypatch):
 def test_a_day_that_is_no_date_is_named(monkeypatch):
     monkeypatch.setenv("GPUYARD_TODAY", "soon")
     assert "GPUYARD_TODAY is 'soon'" in gpuyard("gpus", code=1).stderr
+
+
+def test_a_copy_of_the_feed_may_lack_azure_unless_that_is_named_or_damaged(fed):
+    assert "404" in gpuyard("catalog", "refresh", "azure", "--from", fed.url, code=1).stderr
+    fed.files["/azure/vms.csv"] = "<html>\n"
+    assert "not a price list" in gpuyard("catalog", "refresh", "--from", fed.url, code=1).stderr
+    fed.files["/azure/vms.csv"] = (
+        "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,Price,SpotPrice,Region,Generation\n"
+        "Standard_NC4as_T4_v3,T4,1,4.0,0.5,0.125,northcentralus,V2\n"
+    )
+    assert [one.cloud for one in api.refresh_catalog(source=fed.url)] == ["aws", "azure", "gcp"]
+    assert price("azure", "northcentralus", gpus="T4", capacity="spot").hourly == 0.125

@@ -62,7 +62,7 @@ def test_options_take_the_place_of_the_files_values_which_are_listed():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ("--cloud azure", "no cloud 'azure'"),
+        ("--cloud vultr", "no cloud 'vultr'"),
         ("--cloud aws --region us-central1", "no AWS region"),
         ("--name A_b", "try a-b"),
     ],

@@ -63,12 +63,14 @@ def test_a_task_becomes_a_pool_a_job_and_storage():
             [],
         ),
         (
-            "cloud: azure, instance_type: Standard_X, gpus: T4",
+            "cloud: vultr, instance_type: vcg-x, gpus: T4",
             "aws",
             {"gpus": "T4:1"},
             ["cloud", "instance_type"],
         ),
         ("cloud: aws", "aws", {"machine": "m6i.2xlarge"}, []),
+        ("infra: azure/northcentralus, gpus: T4", "azure", {"gpus": "T4:1"}, []),
+        ("cloud: azure, cpus: 4", "azure", {"machine": "Standard_D4s_v5"}, []),
         ("cloud: aws, cpus: 4, memory: 8x", "aws", {"machine": "r6i.xlarge"}, []),
         (
             "ordered: [{infra: lambda}, {infra: gcp}], gpus: T4",

@@ -17,7 +17,7 @@ QWEN = "Qwen/Qwen3-32B"
 
 
 def rows(*arguments):
-    return re.findall(r"^(?:aws|gcp) .*", gpuyard("fit", *arguments).stdout, re.M)
+    return re.findall(r"^(?:aws|azure|gcp) .*", gpuyard("fit", *arguments).stdout, re.M)
 
 
 def runs(*arguments):

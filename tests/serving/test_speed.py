@@ -58,7 +58,7 @@ def test_every_measurement_has_its_source_in_the_docs(kind):
 
 
 def test_every_machine_that_fit_offers_has_its_rates():
-    machines = [one for name in clouds.names() for one in clouds.get(name).catalog.machines()]
+    machines = [one for name in clouds.names() for one in clouds.get(name).catalog.usable()]
     usable = [one for one in machines if gpus.runs_cuda_13(one) and one.arch == "x86_64"]
     assert {one.gpu for one in usable if not rates.of(one)} == set()
     assert [

@@ -78,6 +78,8 @@ class Catalog(ABC):
     """The one whose prices stand for the cloud's, when no region is named."""
     feed = ""
     """The cloud's name in the price feed, if it is in it."""
+    feed_is_optional = False
+    """Whether a user's copy of the feed may lack it, as those made for an earlier release do."""
 
     @abstractmethod
     def machines(self) -> Sequence[Machine]:
@@ -122,6 +124,10 @@ class Catalog(ABC):
     def usable(self) -> Sequence[Machine]:
         """Those of `machines` that gpuyard may pick unasked."""
         return [machine for machine in self.machines() if not self.image_lacks(machine)]
+
+    def short_name(self, machine: Machine) -> str:
+        """For a narrow table. `find` takes it too."""
+        return machine.name
 
     def ends(self, machine: Machine) -> date | None:
         """The day that the cloud has named for withdrawing it."""

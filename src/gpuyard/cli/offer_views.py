@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpuyard import clock
+from gpuyard import clock, clouds
 from gpuyard.cli import text
 from gpuyard.diagnostics import listed
 from gpuyard.discovery.offers import Offer
 from gpuyard.planning.checks.prices import REFRESH, is_old
 
-BORROWED, ENDS, NOT_ON_DEMAND = "~", "!", "*"
+BORROWED, ENDS, NOT_ON_DEMAND, OWN_IMAGE = "~", "!", "*", "^"
+SHORT_FABRICS = {"infiniband": "ib"}
 
 
 def table(offers: Sequence[Offer], spot: bool, with_zones: bool) -> str:
@@ -32,14 +33,15 @@ def _row(offer: Offer, with_zones: bool) -> tuple[object, ...]:
     machine, more = offer.machine, len(offer.regions) - 1
     gpus = f"{machine.gpu}:{machine.gpus}" if machine.gpus else f"{machine.gpu} slice"
     beside = _zones(offer.zones) if with_zones else f"+{more}" if more else ""
+    marks = NOT_ON_DEMAND * offer.out_of_reach + OWN_IMAGE * bool(offer.image_lacks)
     return (
         gpus + (ENDS if offer.ends else ""),
         offer.gpu_memory_gb,
         offer.cloud,
-        machine.name + (NOT_ON_DEMAND if offer.out_of_reach else ""),
+        clouds.get(offer.cloud).catalog.short_name(machine) + marks,
         _amount(offer, offer.per_gpu) if machine.gpus else None,
         _amount(offer, offer.price.hourly),
-        machine.fabric,
+        SHORT_FABRICS.get(machine.fabric or "", machine.fabric),
         f"{offer.region} {beside}",
     )
 
@@ -52,7 +54,7 @@ def _amount(offer: Offer, dollars: float | None) -> str:
 
 def _zones(zones: Sequence[str]) -> str:
     """`az1,2,6` for `use1-az1` and so on, and `a,b` for `us-central1-a` and `-b`."""
-    first, *others = (zone.rpartition("-")[2] for zone in zones)
+    first, *others = [zone.rpartition("-")[2] for zone in zones] or [""]
     shared = first.rstrip("0123456789")
     return ",".join([first, *(other.removeprefix(shared) for other in others)])
 
@@ -63,6 +65,8 @@ def _marks(offers: Sequence[Offer]) -> Iterator[str]:
     scarce = [offer.machine.capacity for offer in offers if offer.out_of_reach]
     if ways := dict.fromkeys(way for capacity in scarce for way in capacity):
         yield f"{NOT_ON_DEMAND} Not sold on demand. It takes capacity: {listed(ways, 'or')}."
+    if lacking := dict.fromkeys(offer.image_lacks for offer in offers if offer.image_lacks):
+        yield f"{OWN_IMAGE} Needs an image of yours, with {listed(lacking, 'or')}."
     for cloud, gpu, day in sorted({(o.cloud, o.machine.gpu, o.ends) for o in offers if o.ends}):
         yield f"{ENDS} {cloud} withdraws the {gpu} on {day}."
 

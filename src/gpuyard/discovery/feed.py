@@ -25,6 +25,10 @@ class BadFeed(Exception):
     """Why a feed cannot be used."""
 
 
+class NoFeed(BadFeed):
+    """There is no such file."""
+
+
 def is_url(place: str) -> bool:
     return place.lower().startswith(("http://", "https://"))
 
@@ -42,7 +46,9 @@ def fetch(place: str) -> bytes:
                 content, promised = file.read(MAX_BYTES + 1), 0
     except (OSError, HTTPException, ValueError) as error:
         cause = error.reason if type(error) is URLError else error
-        raise BadFeed(getattr(cause, "strerror", None) or str(cause)) from error
+        absent = isinstance(error, FileNotFoundError) or getattr(error, "code", 0) == 404
+        kind = NoFeed if absent else BadFeed
+        raise kind(getattr(cause, "strerror", None) or str(cause)) from error
     if len(content) > MAX_BYTES:
         raise BadFeed(f"it is larger than {MAX_BYTES >> 20} MiB")
     if len(content) < promised:

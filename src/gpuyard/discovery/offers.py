@@ -43,6 +43,10 @@ class Offer:
         return bool(self.machine.capacity) and self.price.market not in self.machine.capacity
 
     @property
+    def image_lacks(self) -> str | None:
+        return clouds.get(self.cloud).catalog.image_lacks(self.machine)
+
+    @property
     def gpu_memory_gb(self) -> int | None:
         return self.machine.gpu_memory_gb
 
@@ -118,6 +122,7 @@ def gpus(
 
     Each is listed once, in the region where it costs least, unless `each_region` is set.
     `min_memory` is in GB for each GPU. A cloud with no catalog is asked only if it is named.
+    Machines that need an image of the user's are listed only if their GPU or cloud is named.
     """
     asked = Wanted.read(wanted) if wanted is not None else None
     markets = [clouds.get(name) for name in ([cloud.strip().lower()] if cloud else clouds.names())]
@@ -133,6 +138,8 @@ def gpus(
         offers = [offer for one in markets for offer in _listed(one, region, spot, each_region)]
     if asked:
         offers = [offer for offer in offers if asked.has_model(offer) and asked.has_count(offer)]
+    elif not cloud:
+        offers = [offer for offer in offers if not offer.image_lacks]
     if min_memory:
         offers = [offer for offer in offers if (offer.gpu_memory_gb or 0) >= min_memory]
     return sorted(offers, key=_rank)

@@ -73,7 +73,9 @@ def refresh_catalog(
     if any(map(feed.is_url, sources)) and not environment.choose(sandbox).online:
         hint = "leave the sandbox, or name a folder with --from"
         raise GpuyardError("the sandbox makes no outside call, so it fetches no prices", hint)
-    fetched = [_fetch(cloud, sources) for cloud in _clouds(names)]
+    lenient = source is not None and not names
+    each = (_fetch(c, sources, lenient and c.catalog.feed_is_optional) for c in _clouds(names))
+    fetched = [one for one in each if one]
     for prices, summary in fetched:
         refreshed.save(summary.path, prices)
     return [summary for _, summary in fetched]
@@ -121,8 +123,10 @@ def _clouds(names: Sequence[str]) -> list[Cloud]:
     return named or [cloud for cloud in map(clouds.get, clouds.names()) if cloud.catalog.feed]
 
 
-def _fetch(cloud: Cloud, sources: Sequence[str]) -> tuple[Refreshed, Refresh]:
-    """From the first source that gives a sound feed."""
+def _fetch(
+    cloud: Cloud, sources: Sequence[str], optional: bool
+) -> tuple[Refreshed, Refresh] | None:
+    """From the first source that gives a sound feed. None if it is `optional`, and absent."""
     catalog, failures = cloud.catalog, []
     for source in sources:
         place = f"{source.rstrip('/')}/{catalog.feed}/vms.csv"
@@ -132,6 +136,8 @@ def _fetch(cloud: Cloud, sources: Sequence[str]) -> tuple[Refreshed, Refresh]:
             if not summary.regions:
                 raise feed.BadFeed(f"it prices none of {cloud.title}'s machines with GPUs")
         except feed.BadFeed as error:
+            if optional and isinstance(error, feed.NoFeed):
+                return None
             failures.append(f"{place}: {error}")
             continue
         return prices, summary

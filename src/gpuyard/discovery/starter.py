@@ -129,12 +129,7 @@ def gpus_for(cloud: str, region: str | None) -> str | None:
 
 def _on_demand_first(found: Sequence[offers.Offer]) -> list[offers.Offer]:
     """And last those that need an image of the user's."""
-
-    def obstacles(offer: offers.Offer) -> tuple[bool, bool]:
-        lacks = clouds.get(offer.cloud).catalog.image_lacks(offer.machine)
-        return bool(lacks), "on-demand" not in offer.machine.capacity
-
-    return sorted(found, key=obstacles)
+    return sorted(found, key=lambda o: (bool(o.image_lacks), "on-demand" not in o.machine.capacity))
 
 
 def _scalar(value: Any) -> str:

@@ -29,6 +29,7 @@ def key_of(name: str) -> str:
 class AzureCatalog(Catalog):
     main_region = "eastus"
     feed = "azure"
+    feed_is_optional = True
 
     @cached_property
     def _facts(self) -> Any:
@@ -107,6 +108,9 @@ class AzureCatalog(Catalog):
 
     def family(self, machine: Machine) -> str:
         return self._series.get(machine.name, machine.name)
+
+    def short_name(self, machine: Machine) -> str:
+        return machine.name.removeprefix(PREFIX)
 
     def quota_family(self, machine: Machine) -> str | None:
         """As the usages API names it, though not always in this letter case."""

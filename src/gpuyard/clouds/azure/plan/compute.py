@@ -22,6 +22,9 @@ MACHINE = "azurerm_linux_virtual_machine"
 JUMPHOST_DISK = Disk(size=30, type="standardssd_lrs")
 REVISION_LENGTH = 12
 
+Host = Mapping[str, Text | None]
+"""The keys of `HostOutputs`."""
+
 
 def boot(
     blueprint: Blueprint,
@@ -139,7 +142,7 @@ class Interface:
             {"network_interface_id": self.resource["id"], f"{kind}_security_group_id": group["id"]},
         )
 
-    def host(self, machine: Resource) -> dict[str, Value]:
+    def host(self, machine: Resource) -> Host:
         return {
             "name": machine["name"],
             "id": machine["virtual_machine_id"],
@@ -153,7 +156,7 @@ def node_interface(site: Site, net: Network, pool: PoolPlan, number: int) -> Int
     return Interface.add(site, f"{pool.label}_{number}", net.nodes, public, pool)
 
 
-def jumphost(site: Site, net: Network, firewall: Firewall) -> dict[str, Value] | None:
+def jumphost(site: Site, net: Network, firewall: Firewall) -> Host | None:
     """It has no identity."""
     blueprint = site.blueprint
     if not (plan := blueprint.jumphost):
@@ -181,7 +184,7 @@ def jumphost(site: Site, net: Network, firewall: Firewall) -> dict[str, Value] |
 
 def static_node(
     site: Site, launch: Launch, firewall: Firewall, number: int, interface: Interface
-) -> dict[str, Value]:
+) -> Host:
     pool = launch.pool
     guards = [
         interface.join(site.graph, "network", launch.security_group),
