@@ -129,14 +129,15 @@ def test_a_node_reads_only_its_own_secret(api, node):
 
 
 def test_a_pull_takes_the_registrys_own_token_and_a_role(api, node):
-    host, image = "team.azurecr.io", "trainer/manifests/1"
+    host, image = "trainers.azurecr.io", "trainer/manifests/1"
     form = {"grant_type": "access_token", "service": host, "access_token": token(node, ARM)}
     password = send("POST", f"{node.api}/oauth2/exchange", data=form).json()["refresh_token"]
     login = basic(registry.LOGIN, password)
     bearer = f"Bearer {json.loads(node.pull(host, 'token', login)[1])['access_token']}"
     assert [node.pull(host, image, one)[0] for one in (None, bearer)] == [401, 401]
     api.grant(
-        "7f951dda-4ed3-4680-a7ca-43fe172d538d", f"{OWN}/Microsoft.ContainerRegistry/registries/team"
+        "7f951dda-4ed3-4680-a7ca-43fe172d538d",
+        f"{OWN}/Microsoft.ContainerRegistry/registries/trainers",
     )
     assert [node.pull(one, image, bearer)[0] for one in (host, "other.azurecr.io")] == [200, 401]
 

@@ -28,7 +28,7 @@ def test_a_job_runs_on_a_scale_set_with_its_secret_and_its_bucket(tmp_path):
 @pytest.mark.extra
 def test_a_node_pulls_from_its_own_registry_and_is_lent_a_token_for_another(tmp_path):
     with Rig(tmp_path, "azure", registry=True) as rig:
-        own = rig.registry.publish("team.azurecr.io/trainer:1")
+        own = rig.registry.publish("trainers.azurecr.io/trainer:1")
         other = rig.registry.publish("others.azurecr.io/trainer:2")
         rig.up(rig.smallest(container=own))
         [node] = rig.cloud.nodes()
@@ -39,5 +39,5 @@ def test_a_node_pulls_from_its_own_registry_and_is_lent_a_token_for_another(tmp_
         said = rig.on(
             node, f"sudo bash -c '. /etc/gpuyard/facts; . /etc/gpuyard/steps; {pull}' 2>&1; true"
         )
-        assert "authentication required" in said
+        assert "pull access denied" in said
         assert "lending" in rig.gpuyard("run", "lab", "--container", other, "--", "true").stderr

@@ -18,9 +18,11 @@ DIRECT = {"access": {"via": "direct", "ssh_from": "10.0.0.0/8"}}
 STOP = """
 import importlib, json, sys
 config = json.load(open("/etc/gpuyard/agent.json"))
-api = importlib.import_module("gpuyard.clouds." + config["cloud"] + ".agent").Api(config)
+agent = importlib.import_module("gpuyard.clouds." + config["cloud"] + ".agent")
+if config["cloud"] == "azure":  # where a target's names are in the node's own resource group
+    agent._this_machine()["resourceGroupName"] = sys.argv[3].split("/")[4]
 try:
-    api.stop(json.loads(sys.argv[1]), sys.argv[2:], [])
+    agent.Api(config).stop(json.loads(sys.argv[1]), sys.argv[2:3], [])
 except OSError as error:
     print(error.status)
 """
@@ -114,7 +116,7 @@ def test_a_node_cannot_stop_another_clusters_machines(lab):
         [victim] = [one for one in theirs if one.pool == name]
         mine = next(one for one in lab.cloud.running(name) if one in before)
         line = f"cd /etc/gpuyard/lib && sudo python3 -BES - '{json.dumps(target)}' {victim.id}"
-        assert lab.on(mine, line, input=STOP) == "403"
+        assert lab.on(mine, f"{line} {victim.handle}", input=STOP) == "403"
     assert all(one.running for one in lab.cloud.nodes() if one in theirs)
     lab.gpuyard("down", "other", "--yes")
 

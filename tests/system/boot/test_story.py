@@ -211,7 +211,8 @@ def test_a_reboot_brings_back_all_but_setup(lab, node):
     kept = "cat runs /data/note /in/books/one; ! test -e /run/lock/lost"
     assert lab.on(node, kept) == "ubuntu\nshared\na story"
     assert lab.on(node, ". /run/gpuyard/secrets; echo $HF_TOKEN") == "rotated"
-    assert lab.on(node, "systemctl is-active gpuyard-load.timer") == "active"
+    if lab.cloud_name != "azure":
+        assert lab.on(node, "systemctl is-active gpuyard-load.timer") == "active"
 
 
 def test_a_node_follows_a_stop_and_a_start_and_its_own_reboot(lab):

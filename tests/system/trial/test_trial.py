@@ -14,8 +14,8 @@ from tests.system.rig import eventually
 from tests.system.rig.fixtures import ci_runs_on
 from tests.system.rig.host import Traces
 
-LARGE = {"aws": "p4d.24xlarge", "gcp": "a2-highgpu-8g"}
-SMALL = {"aws": "g4dn.xlarge", "gcp": "n1-standard-4"}
+LARGE = {"aws": "p4d.24xlarge", "azure": "Standard_ND96asr_v4", "gcp": "a2-highgpu-8g"}
+SMALL = {"aws": "g4dn.xlarge", "azure": "Standard_NC4as_T4_v3", "gcp": "n1-standard-4"}
 
 
 def large(rig, top=None, **pool):
@@ -23,6 +23,8 @@ def large(rig, top=None, **pool):
 
 
 def everything(rig):
+    if rig.cloud_name == "azure":
+        return set(rig.cloud.call("GET", "/inventory").json()["resources"])
     with rig.in_process():
         return {"aws": worlds.Aws, "gcp": worlds.Gcp}[rig.cloud_name]().everything()
 
@@ -35,7 +37,7 @@ def assert_as_before(rig, before):
 
 @ci_runs_on("aws", "rig")
 def test_a_trial_passes_and_leaves_nothing(rig):
-    url = f"{rig.cloud.scheme}://zzresults/run"
+    url = rig.cloud.bucket_url("zzresults/run")
     storage = {
         "data": {"type": "nfs", "size": 4096, "protect": True},
         "out": {"type": "bucket", "url": url, "mount": "/out", "access": "write"},

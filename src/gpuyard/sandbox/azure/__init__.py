@@ -42,7 +42,8 @@ def _variables(url: str) -> dict[str, str]:
 
 
 EMULATOR = Emulator(
-    modules=("azure", "cryptography"),
+    # A package's parents come first, since looking for it imports them.
+    modules=("azure", "azure.mgmt", "azure.mgmt.compute", "cryptography"),
     variables=_variables,
     settings=lambda url: {},
     overriding=("ARM_", "AZURE_", "IDENTITY_", "IMDS_", "MSI_"),

@@ -36,6 +36,8 @@ class Disks(Kind):
     def write(self, store: Store, new: Json, old: Json | None) -> None:
         properties, before = new["properties"], dig(old, "properties") or {}
         new.pop("managedBy", None)
+        if properties.get("osType") == "":
+            del properties["osType"]
         if not 1 <= properties["diskSizeGB"] <= 65536:
             raise invalid(f"The value {properties['diskSizeGB']} of diskSizeGB is out of range.")
         if properties["diskSizeGB"] < before.get("diskSizeGB", 0):

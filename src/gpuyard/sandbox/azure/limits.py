@@ -207,6 +207,8 @@ def _sku(region: str, size: Size) -> Json:
         restrictions.append(about | {"type": "Zone", "restrictionInfo": where})
     capabilities = {
         "vCPUs": size.cores,
+        # Without it, the provider stops a machine to grow its data disk.
+        "PremiumIO": True,
         "LowPriorityCapable": not size.name.startswith("Standard_B"),
         "CapacityReservationSupported": size.reservable,
         "RdmaEnabled": size.name.startswith("Standard_ND"),

@@ -11,7 +11,7 @@ from gpuyard.sandbox.azure.api import Call, Json, Kind, Store
 
 LOGIN = "00000000-0000-0000-0000-000000000000"
 """The user whose password is a refresh token."""
-_HOST = re.compile(r"([a-z0-9]+)(?:-[a-z0-9]+)?\.azurecr\.io")
+_HOST = re.compile(r"([a-z0-9]{5,50})(?:-[a-z0-9]+)?\.azurecr\.io")
 _AUDIENCES = (
     signin.MANAGEMENT,
     "https://management.core.windows.net",
