@@ -1,7 +1,6 @@
 """Autoscale settings. They keep a scale set within its bounds, and follow no metric."""
 
-from contextlib import suppress
-
+from gpuyard import log
 from gpuyard.sandbox.azure import scalesets
 from gpuyard.sandbox.azure.api import Json, Kind, Refusal, Store, same, ticks
 from gpuyard.sandbox.azure.balancers import GATEWAYS
@@ -54,5 +53,5 @@ def keep_bounds(store: Store) -> None:
         if scale_set and properties.get("enabled"):
             least, _, most = _bounds(properties["profiles"][0])
             if not least <= (size := scale_set["sku"]["capacity"]) <= most:
-                with suppress(Refusal):  # it tries again
+                with log.ignoring(Refusal, why="autoscale tries again"):
                     scalesets.resize(store, scale_set, least if size < least else most)

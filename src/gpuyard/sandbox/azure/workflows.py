@@ -1,9 +1,9 @@
 """Logic Apps. Only a recurrence, and a loop over calls to Resource Manager, can run."""
 
-from contextlib import suppress
 from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 
+from gpuyard import log
 from gpuyard.sandbox.azure import identities, machines, resources, roles
 from gpuyard.sandbox.azure.api import (
     Json,
@@ -77,7 +77,7 @@ def _run(store: Store, principal: str, calls: list[Json]) -> None:
         action = f"{split(path)[1]}/{'delete' if deletes else 'action'}"
         if not (call["uri"].startswith(_ARM) and roles.allowed(store, principal, action, id)):
             continue
-        with suppress(Refusal):  # only that call of the run fails
+        with log.ignoring(Refusal, why="only that call of the run fails"):
             if deletes:
                 resources.delete(store, id)
             else:
