@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 
+from gpuyard import log
 from gpuyard.sandbox.azure import identities, limits, machines, members, reserving
 from gpuyard.sandbox.azure.api import (
     Call,
@@ -177,7 +177,7 @@ def restore_and_repair(store: Store) -> None:
             ):
                 scale_set["_evicted"] -= 1
                 scale_set["sku"]["capacity"] += 1
-            with suppress(Refusal):  # the members say why
+            with log.ignoring(Refusal, why="a failed member says why"):
                 _fill(store, scale_set)
         if CONDITIONS.unhealthy and dig(properties, "automaticRepairsPolicy", "enabled"):
             for member in members.of(store, scale_set):
@@ -185,7 +185,7 @@ def restore_and_repair(store: Store) -> None:
                     member
                 ):
                     store.drop(member["id"])
-                    with suppress(Refusal):
+                    with log.ignoring(Refusal, why="a failed member says why"):
                         _fill(store, scale_set)
 
 
