@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from azure.core import MatchConditions
@@ -99,7 +99,7 @@ class BlobBucket(Bucket):
         if container not in self._containers:
             found = self._containers[container] = self._service().get_container_client(container)
             if self._creates:
-                with suppress(HttpResponseError):
+                with log.ignoring(HttpResponseError, why="it exists, or its use will fail"):
                     found.create_container()
         return self._containers[container], name
 
