@@ -57,7 +57,9 @@ class SlurmSequence(Sequence):
         super().check_update(done, {*replace, "controller"}, force, scaled)  # `attempt` saw to it
 
     def check_refusal(self, error, expected):
-        if "grows and shrinks with the queue" not in str(error):
+        if "has no running controller" in str(error):
+            assert all(one.stopped for one in self.world.machines("controller"))
+        elif "grows and shrinks with the queue" not in str(error):
             super().check_refusal(error, expected)
 
     def machines(self):
