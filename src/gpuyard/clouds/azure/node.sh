@@ -31,7 +31,11 @@ machine_type() {
 
 # azure_token RESOURCE
 azure_token() {
-    local answer query="api-version=2018-02-01&client_id=$CLIENT_ID&resource=$1"
+    local answer query id=${CLIENT_ID:-}
+    # A job's script has no facts.
+    [[ $id ]] || id=$(instance_metadata 'instance/compute/tags?api-version=2021-02-01&format=text' |
+        tr ';' '\n' | sed -n 's/^gpuyard-identity://p')
+    query="api-version=2018-02-01${id:+&client_id=$id}&resource=$1"
     answer=$(instance_metadata "identity/oauth2/token?$query") &&
         printf %s "$answer" | json_field access_token
 }

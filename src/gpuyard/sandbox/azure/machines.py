@@ -7,7 +7,7 @@ import base64
 import binascii
 import re
 
-from gpuyard.sandbox.azure import disks, identities, limits, reserving, resources
+from gpuyard.sandbox.azure import disks, identities, limits, reserving, resources, sizes
 from gpuyard.sandbox.azure.api import (
     Call,
     Failure,
@@ -258,6 +258,14 @@ def _made_for(machine: Json, attached: Json) -> Json:
             "creationData": {"createOption": attached["createOption"]},
         },
     }
+
+
+@handles("GET", f"{MACHINES}/vmSizes")
+def sizes_on_its_hardware(call: Call) -> Json:
+    """Those that it can take without being deallocated: here, its own family."""
+    family = call.subject["_demand"].size.family
+    alike = (size for size in sizes.SIZES.values() if size.family == family)
+    return {"value": [{"name": size.name, "numberOfCores": size.cores} for size in alike]}
 
 
 @handles("GET", f"{MACHINES}/instanceView", f"{MEMBERS}/instanceView")
