@@ -114,7 +114,7 @@ mount_bucket() {
     [[ ! $prefix ]] || options+=("--subdirectory=$prefix")
     [[ $3 == rw ]] || options+=(--read-only)
     [[ ! $(findmnt -no FSTYPE /scratch) =~ ^(ext4|xfs)$ ]] || cache=/scratch
-    cache+=/.blobfuse-$(printf %s "$2" | sha256sum | head -c 12)
+    cache+=/.blobfuse-$(sha256sum <<<"$2" | head -c 12)
     rm -rf "$cache"
     mkdir -m 700 "$cache"
     HOME=/root AZURE_STORAGE_ACCOUNT=$account AZURE_STORAGE_AUTH_TYPE=msi \
