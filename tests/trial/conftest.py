@@ -72,6 +72,7 @@ def nodes(world, monkeypatch, tmp_path):
 class TrialLab(Lab):
     def large(self, storage=None, **pool):
         machine = {"aws": {"machine": "p4d.24xlarge"}, "gcp": {"machine": "a2-highgpu-8g"}}
+        machine |= {"azure": {"machine": "Standard_ND96asr_v4"}}
         machine = machine.get(self.name, {"gpus": "A100:1"})
         return self.spec(storage, train={"nodes": 4, **machine, **pool})
 

@@ -32,6 +32,8 @@ BY_FORM = [
     ('NoSuchBucket: bucket "acme-raw" of project \'acme-ml\', user: "carol"', "acme carol"),
     ('File "/home/dave/work/train.py", /Users/erin/x', "dave erin"),
     ("Server 9c0ffee1-1111-4222-8333-444455556666 (req-1c0ffee1-1111-4222-8333-444455556666)", "c0ffee"),
+    ("AuthorizationFailed: over scope '/subscriptions/1/resourceGroups/acme-rg/providers/A.B/vaults/acme-kv'", "acme"),
+    ('Subnet (Resource Group Name: "acme-rg" Virtual Network Name: "acme-net")', "acme"),
     ("project 5f4dcc3b5aa765d61d8327deb882cf99 is over quota", "5f4dcc"),
     (f"{KEY} frank@laptop", "AAAA frank laptop"),
     ("export T=hf_" + "a" * 34, "hf_a"),
@@ -100,7 +102,14 @@ def test_planted_values_stay_out_of_the_report(
     spec["access"]["user"] = "zzlogin"
     planted = "zzlocal zzlaptop zzidentity zzaccount zzlogin zzenvvalue zztagvalue"
     pool = spec["pools"]["train"]
-    if lab.name == "openstack":
+    if lab.name == "azure":
+        del spec["account"]  # it takes only an id
+        planted = planted.replace(" zzaccount", "")
+        url = "az://zzbucket/zzcontainer/zzprefix"
+        spec |= {"storage": {"set": {"type": "bucket", "url": url}}, "state": "az://zzstate/lab"}
+        pool["secrets"] = {"HF": "https://zzvault.vault.azure.net/secrets/zzsecret"}
+        planted += " zzbucket zzcontainer zzstate zzvault zzsecret"
+    elif lab.name == "openstack":
         spec["network"] = {"id": "zznet", "subnets": "zzsubnet", "external": "zzexternal"}
         spec["storage"] = {"old": {"type": "nfs", "existing": "zzfiler:/zzexport"}}
         pool["image"] = "zzimage"

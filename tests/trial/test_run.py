@@ -65,7 +65,8 @@ def test_a_trial_passes_on_one_small_node_and_leaves_nothing(lab, world):
     progress = When(job=lambda: seen.extend(one.design.machine for one in world.machines("train")))
     report = trial(lab.large(setup="true", env={"A": "1"}), progress=progress)
     assert report.ok, failures(report)
-    assert seen == [{"aws": "g4dn.xlarge", "gcp": "n1-standard-4"}.get(lab.name, "g1.a100")]
+    cheapest = {"aws": "g4dn.xlarge", "azure": "Standard_NC4as_T4_v3", "gcp": "n1-standard-4"}
+    assert seen == [cheapest.get(lab.name, "g1.a100")]
     passed = {(one.step, one.check) for one in report.checks if one.status == "ok"}
     assert passed >= {("boot", "ready"), ("doctor", "gpus"), ("job", "cuda"), ("job", "env")}
     assert (("up", "deadline") in passed) == (lab.name != "openstack")

@@ -18,6 +18,7 @@ from gpuyard.trials.redaction import Redactor
 SHORTEST_FREE_TEXT = 6
 _PATH_WORDS = {"projects", "secrets", "versions", "latest", "locations", "instances", "global"}
 _PATH_WORDS |= {"images", "family", "networks", "regions", "subnetworks", "reservations"}
+_PATH_WORDS |= {"subscriptions", "resourceGroups", "providers", "vaults", "subnets", "https:"}
 
 
 def of_this_machine(redactor: Redactor) -> None:
@@ -48,6 +49,8 @@ def of_spec(redactor: Redactor, spec: Spec) -> None:
     def bucket(*urls: str | None) -> None:
         for url in filter(None, urls):
             learn("<bucket>", url.partition("://")[2], url.split("/")[2])
+            if url.startswith("az://"):  # an account, and then a container
+                learn("<bucket>", *_unlike([*spec.pools, *spec.storage], *url.split("/")[3:4]))
 
     learn("<account>", spec.account)
     learn("<user>", access.user)
@@ -78,7 +81,8 @@ def of_spec(redactor: Redactor, spec: Spec) -> None:
                 learn("<account>", arn[1])
                 learn("<secret>", *_unlike(pool.secrets, arn[2], arn[3]))
             else:
-                learn("<secret>", *_unlike(pool.secrets, *parts(secret)))
+                vaults = re.findall(r"//([\w-]+)\.vault\.", secret)
+                learn("<secret>", *_unlike(pool.secrets, *parts(secret), *vaults))
         if serve := pool.serve:
             learn("<model>", serve.model, serve.name)
             learn("<host>", serve.domain)

@@ -12,6 +12,7 @@ _SHORTEST = 3
 _REST = r"[^\s'\"`<>]*[^\s'\"`<>.,;:)\]]"
 """Up to the end of a word, less the punctuation of the sentence around it."""
 _OWNED = "account|bucket|host|hostname|instance|network|profile|project|role|secret|tenant|user"
+_OWNED += "|group|subnet|subscription|vault"
 _QUOTE = r"""\\?['"]"""
 _CREDENTIAL = r"(?:password|passwd|secret|token|[_-]key)=|--(?:password|token) |\bBearer "
 # NVIDIA's packages have versions of four numbers, as in cudnn==9.10.2.21 or a wheel's name.
@@ -40,6 +41,7 @@ _FORMS: Iterable[tuple[str, str | Callable[[re.Match[str]], str]]] = (
     (rf"\barn:[a-z-]+:{_REST}", "<arn>"),
     (rf"\b([a-z][a-z0-9+]*)://{_REST}", r"\1://<hidden>"),
     (rf"\b(projects|buckets|organizations|folders|billingAccounts)/{_REST}", r"\1/<hidden>"),
+    (rf"(?i)/subscriptions/{_REST}", "/subscriptions/<hidden>"),
     (r"(/home|/Users|/run/user)/[^\s/'\"`:]+", "~"),
     (r"[\w.+-]+@(?!tcp\b)[\w.-]*\w", "<user>@<host>"),
     (r"\b(?:[0-9a-fA-F]{2}:){5}[0-9a-fA-F]{2}\b", "<address>"),
