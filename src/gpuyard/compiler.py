@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from gpuyard import clock, clouds, keys
@@ -12,13 +13,14 @@ from gpuyard.graph import Graph
 from gpuyard.planning import planner, schedule, summary
 from gpuyard.planning.bill import Bill
 from gpuyard.planning.blueprint import Blueprint, Context
-from gpuyard.planning.candidates import places, ranking
+from gpuyard.planning.candidates import mixing, places, ranking
 from gpuyard.planning.candidates.dropped import Dropped, merged
 from gpuyard.planning.candidates.expansion import Expansion, expand
 from gpuyard.planning.candidates.ranking import Candidate
 from gpuyard.planning.checks.boot import older_boots
 from gpuyard.planning.checks.cluster import OVER_BUDGET, within_budget
 from gpuyard.planning.checks.network import NO_WAY_IN
+from gpuyard.planning.checks.pools import ZONE_REQUIRED
 from gpuyard.planning.checks.prices import prices_are_recent
 from gpuyard.planning.record import Record
 from gpuyard.planning.serving import recorded_shape
@@ -82,7 +84,8 @@ class Compiled:
         own = Candidate(self.cloud, self.blueprint, self.bill)
         message = f"this takes the first of {self.rivals + 1} candidates: {own}"
         hint = "only `gpuyard up` and `launch` turn to the others in a shortage"
-        return [FIRST_CANDIDATE.warning(("pools",), message, hint)]
+        warning = FIRST_CANDIDATE.warning(("pools",), message, hint)
+        return Reading(self.blueprint.spec.document).with_findings([warning])
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,8 @@ class Report:
     candidates: Sequence[Candidate] = ()
     """The best first."""
     dropped: Sequence[Dropped] = ()
+    bill: Bill | None = None
+    """Of a spec that only its budget refuses."""
 
     @property
     def ok(self) -> bool:
@@ -160,7 +165,7 @@ def _plain(reading: Reading, spec: Spec, context: Context, earlier: Sequence[Dia
     bill = Bill(tuple(cloud.pricing(blueprint).items(cloud.catalog)))
     findings += [*within_budget(blueprint, bill), *prices_are_recent(blueprint, bill)]
     if has_errors(findings := reading.with_findings(findings)):
-        return Report(findings, blueprint)
+        return Report(findings, blueprint, bill=bill)
     compiled = Compiled(cloud, blueprint, bill, findings)
     return Report(findings, blueprint, compiled, [Candidate(cloud, blueprint, bill)])
 
@@ -191,8 +196,13 @@ def _ranked(
         return Report(reading.with_findings([*findings, *errors]), blueprint, dropped=dropped)
     if spec.prefer == "price":
         good.sort(key=lambda report: report.candidates[0].by_price())
+    plain = partial(_plain, reading, context=context, earlier=findings)
+    good = mixing.mixed(spec, good, context.record, plain)
     candidates = [report.candidates[0] for report in good]
-    more = ranking.unpriced_spot(candidates) if spec.prefer == "price" else ()
+    more = list(ranking.unpriced_spot(candidates)) if spec.prefer == "price" else []
+    # A reservation is paid for whether or not it is used.
+    unplaced = (one for r in refused for one in _errors(r) if one.code == ZONE_REQUIRED.name)
+    more += [replace(one, severity="warning") for one in unplaced]
     warnings = reading.with_findings([*good[0].diagnostics, *more])
     compiled = replace(good[0].require(), warnings=warnings, rivals=len(good) - 1)
     return Report(warnings, compiled.blueprint, compiled, candidates, dropped)
@@ -207,9 +217,10 @@ def _why_dropped(report: Report) -> Dropped:
     spec, error = report.blueprint.spec, _errors(report)[0]
     machines, reason = None, f"{error.path}: {error.message}"
     if error.code == OVER_BUDGET.name or error.at[:1] == ("pools",):
-        machines = ranking.machines_of(report.blueprint)
-    if error.code == OVER_BUDGET.name:
-        reason = _TOO_DEAR if "over $" in error.message else error.message
+        machines = ranking.machines_of(report.blueprint, clouds.get(spec.cloud).catalog)
+    if error.code == OVER_BUDGET.name and report.bill and spec.budget:
+        over = report.bill.hourly["max"] > spec.budget.hourly
+        reason = _TOO_DEAR if over else error.message
     return Dropped(spec.cloud, (spec.region,), machines, error.code, reason)
 
 

@@ -32,7 +32,8 @@ def ranked(candidates: Sequence[Candidate], everything: bool = False) -> str:
 
 def _row(one: Candidate) -> tuple[str, str, str, str]:
     pools = one.blueprint.node_pools.values()
-    gpus = " + ".join(f"{p.machine.gpu}:{p.machine.gpus}" if p.machine.gpus else "-" for p in pools)
+    each = ([f"{m.gpu}:{m.gpus}" if m.gpus else "-" for m in p.machines] for p in pools)
+    gpus = " + ".join("|".join(dict.fromkeys(own)) for own in each)
     if one.at_most is None:
         price = "unknown"
     else:
@@ -75,12 +76,12 @@ def search(candidates: Sequence[Candidate], everything: bool) -> str:
         most, known = highest(candidates)
         bill = f"{money(most)} an hour" + ("" if known else ", and more that is unknown")
         lines += [
-            f"That is the first of {len(candidates)} candidates. `up` takes the first it can get:",
+            f"`up` takes the first of these {len(candidates)} candidates that it can get:",
             ranked(candidates, everything),
             f"The highest bill that this may reach is {bill}.",
         ]
     costs = [one.probe_cost for one in candidates]
     if any(cost != 0 for cost in costs):
         top = "an unknown amount" if None in costs else f"up to {money(max(filter(None, costs)))}"
-        lines.append(f"A probe that finds the machines holds them briefly, which costs {top}.")
+        lines.append(f"Each probe that finds the machines holds them briefly, for {top}.")
     return "\n".join([*lines, "What is built for a candidate that then fails is billed too."])

@@ -1,14 +1,16 @@
 """What the clouds' preflights share: a cluster's needs, set against the account's limits."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from gpuyard.catalog import Machine
-from gpuyard.diagnostics import Code, Diagnostic, KeyPath
+from gpuyard.diagnostics import Code, Diagnostic, KeyPath, has_errors
 from gpuyard.errors import CloudError
 from gpuyard.planning.bill import ONE
 from gpuyard.planning.blueprint import Blueprint, Counts, PoolPlan
 from gpuyard.provider.names import JUMPHOST
+from gpuyard.spec import Capacity
 
 OVER_QUOTA = Code("over-quota", "The most nodes, with what the account uses, pass a quota.")
 NOT_CHECKED = Code("not-checked", "The account would not answer, so a check was left out.")
@@ -37,11 +39,50 @@ class QuotaConsumer:
 
 def consumers(blueprint: Blueprint) -> list[QuotaConsumer]:
     pools = (pool for pool in blueprint.pools.values() if pool.nodes.max)
-    found = [QuotaConsumer(pool.at(), pool.machine, pool.nodes, pool.zones, pool) for pool in pools]
+    found = [consumer for pool in pools for consumer in _by_market(pool)]
     if jumphost := blueprint.jumphost:
         home = [blueprint.home_zone] if blueprint.home_zone else []
         found.append(QuotaConsumer(("access", JUMPHOST), jumphost.machine, ONE, home))
     return found
+
+
+def _by_market(pool: PoolPlan) -> Iterator[QuotaConsumer]:
+    if base := pool.spec.mix.on_demand:
+        below = replace(pool, spec=pool.spec.model_copy(update={"capacity": Capacity()}))
+        nodes = Counts(*(min(count, base) for count in pool.nodes))
+        yield QuotaConsumer(pool.at(), pool.machine, nodes, pool.zones, below)
+    nodes = Counts(*(max(0, count - base) for count in pool.nodes))
+    yield QuotaConsumer(pool.at(), pool.machine, nodes, pool.zones, pool)
+
+
+def with_each_machine(
+    blueprint: Blueprint, preflight: Callable[[Blueprint], Iterable[Diagnostic]]
+) -> list[Diagnostic]:
+    """A mixed group needs only one machine that the account allows. The others get warnings."""
+    mixed = [pool for pool in blueprint.pools.values() if pool.mix[1:]]
+    if not mixed:
+        return list(preflight(blueprint))
+    blamed: set[tuple[KeyPath, str]] = set()
+
+    def check(machines: Iterable[Machine]) -> list[Diagnostic]:
+        own = {p.name: replace(p, machine=m) for p, m in zip(mixed, machines, strict=True)}
+        names, found = {pool.at(): pool.machine.name for pool in own.values()}, []
+        for one in preflight(replace(blueprint, pools={**blueprint.pools, **own})):
+            if (name := names.get(one.at)) and one.severity == "error":
+                blamed.add((one.at, name))
+            found.append(replace(one, message=f"as {name}, {one.message}") if name else one)
+        return found
+
+    turns = range(max(len(pool.mix) for pool in mixed))
+    rounds = [check(pool.mix[turn % len(pool.mix)] for pool in mixed) for turn in turns]
+    if mixed[1:] and all(map(has_errors, rounds)):  # each may have its good one in another turn
+        good = [[m for m in p.mix if (p.at(), m.name) not in blamed] or p.mix for p in mixed]
+        rounds.append(check(machines[0] for machines in good))
+    refused, shown = all(map(has_errors, rounds)), []
+    for one in chain(*rounds):
+        told = one if refused else replace(one, severity="warning")
+        shown += [] if told in shown else [told]
+    return shown
 
 
 @dataclass(frozen=True)

@@ -84,15 +84,28 @@ class Record:
     def latest_boot(self, pool: str) -> int:
         return SERVING_BOOT_VERSION if f"pools.{pool}.server" in self.choices else BOOT_VERSION
 
+    @property
+    def pools(self) -> list[str]:
+        keys = (key.split(".") for key in self.choices)
+        return [key[1] for key in keys if key[0] == "pools" and key[2:] == ["machine"]]
+
     def machine_of(self, pool: str) -> Machine | None:
         chosen = Choices(self.choices).previous(f"pools.{pool}.machine")
         return Machine.from_json(chosen) if chosen else None
+
+    def zones_of(self, pool: str) -> tuple[str, ...]:
+        return tuple(Choices(self.choices).previous(f"pools.{pool}.zones") or ())
 
     def capacity_of(self, pool: str) -> str:
         """The id of its reservation, or else its market. Older records have that with the zones."""
         older = self.choices.get(f"pools.{pool}.zones", {}).get("for") or [None]
         market = Choices(self.choices).previous(f"pools.{pool}.capacity") or older[-1]
         return market if isinstance(market, str) else "on-demand"
+
+    def agrees(self, other: "Record", pool: str) -> bool:
+        """Whether the pool has the same machine and market in both."""
+        same_machine = self.machine_of(pool) == other.machine_of(pool)
+        return same_machine and self.capacity_of(pool) == other.capacity_of(pool)
 
     def reopened(self, pools: Collection[str]) -> Self:
         """Checked against this, those pools have all their candidates again."""

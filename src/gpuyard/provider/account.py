@@ -79,6 +79,8 @@ class Node:
     """When it last did each, as far as the cloud tells."""
     allocated: bool = field(default=False, compare=False)
     """It holds hardware that is billed whatever its state, as after a shutdown on Azure."""
+    market: str | None = field(default=None, compare=False)
+    """`spot` or `on-demand`, from a cloud whose groups can have both."""
 
     @property
     def running(self) -> bool:

@@ -144,6 +144,22 @@ class Capacity(Section):
         return "block" if self.block else "reservation" if self.reservation else self.market
 
 
+class Mix(Section):
+    machines: Words = key("Other machines that the group may launch, the preferred first.", ())
+    on_demand: Count = key("How many of a spot pool's first nodes are on-demand.", 0)
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        if isinstance(value, Mapping | cls):
+            return value
+        if isinstance(value, list | tuple):
+            return {"machines": value}
+        try:
+            return {} if values.flag(value) else {"machines": []}
+        except Invalid:
+            return {"machines": value}
+
+
 class Disk(Section):
     size: Size = key("GiB.", 200)
     type: Word | None = key("The cloud's name for the kind of disk, or `ephemeral` on OpenStack.")
@@ -240,6 +256,11 @@ class Pool(Section):
         "`on-demand`, `spot`, `flex-start`, `{reservation: ID}` or `{block: ID}`. Or a list.",
         Capacity.model_construct(),
     )
+    mix: Mix = key(
+        "What else an autoscaled pool's group may launch. Default: the machines that it lists. "
+        "`false`: nothing.",
+        Mix.model_construct(),
+    )
     disk: Disk = key(
         "The boot disk: a size, or `{size, type, iops, throughput}`.", Disk.model_construct()
     )
@@ -251,6 +272,21 @@ class Pool(Section):
     container: Container | None = key("What jobs run in: an image, or `{image, login, args}`.")
     idle: Duration | None = key("The pool stops itself after this long with no work.")
     serve: Serve | None = key("Makes this an inference pool.")
+
+    _lists: str | None = PrivateAttr(default=None)
+
+    @property
+    def lists(self) -> str | None:
+        """Of a candidate's pool: a digest of the lists that its mix is chosen from."""
+        return self._lists
+
+    def chosen_from(self, lists: str) -> Self:
+        other = self.model_copy()
+        other._lists = lists
+        return other
+
+    def with_mix(self, **keys: object) -> Self:
+        return self.model_copy(update={"mix": self.mix.model_copy(update=keys)})
 
 
 class JobSpec(Section):

@@ -1,19 +1,22 @@
 """One candidate's turn, up to its plan: the preflight, the probes and the choice of zones."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 from gpuyard import compiler
 from gpuyard.cluster import identity
 from gpuyard.cluster.failover import zones
 from gpuyard.cluster.failover.probing import Prober, leaving_nothing
+from gpuyard.cluster.operations import partial
 from gpuyard.cluster.operations.update import PlannedUpdate, as_applied, plan_update
 from gpuyard.cluster.workspace import Workspace
 from gpuyard.compiler import Compiled
 from gpuyard.diagnostics import SpecError, has_errors, listed
 from gpuyard.errors import GpuyardError
+from gpuyard.planning.candidates.ranking import Candidate
 from gpuyard.planning.record import Record
 from gpuyard.provider.names import CONTROLLER, HOME, JUMPHOST
 from gpuyard.provider.probes import Outlook
@@ -35,9 +38,11 @@ class Attempt:
     spec: Spec
     record: Record
     open_pools: Collection[str] | None
-    """The pools that have yet to get their nodes. None for all of a cluster that does not exist."""
+    """The pools whose machines are being chosen. None for all of a cluster that does not exist."""
     exhausted: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """The zones that have failed, by pool."""
+    spent: float = 0
+    """USD, on probes."""
 
     def plan(self) -> PlannedUpdate:
         """In zones that sell its machines. It changes nothing."""
@@ -50,11 +55,21 @@ class Attempt:
 
     def probe(self, heed_doubt: bool) -> None:
         """Raises unless the candidate is worth building."""
-        compiled = self._checked()
+        compiled = self.checked()
         prober = Prober(self.workspace, self.workspace.env.site(compiled.blueprint.record))
+        record, unsold = self.record, deepcopy(self.exhausted)
         with self._remembered(compiled), leaving_nothing(prober):
-            has_room = self._find_room(prober, compiled)
-        if not has_room:
+            short = self._short_pool(prober, compiled)
+        found = {name: prober.found(name) for name in compiled.blueprint.pools}
+        candidate = Candidate(compiled.cloud, compiled.blueprint, compiled.bill)
+        self.spent = candidate.held_cost(found) or 0
+        pool = compiled.blueprint.pools.get(short or "")
+        if pool and found[pool.name] and pool.zones[1:] and not pool.static:
+            # A group may fill its zones unevenly, which no probe has asked.
+            self.record, self.exhausted = record, unsold
+            if heed_doubt:
+                raise Doubtful(f"only some of the zones have room for their share of {short}")
+        elif short:
             places = [f"{p} in {listed(sorted(z))}" for p, z in self.exhausted.items() if z]
             raise NoRoom(f"no room for {'; '.join(places)}")
         if heed_doubt and (doubt := prober.said(Outlook.DOUBTFUL)):
@@ -62,7 +77,7 @@ class Attempt:
         if why := prober.said(Outlook.UNKNOWN):
             self.workspace.progress.note(f"  only a launch can tell: {why}")
 
-    def _checked(self) -> Compiled:
+    def checked(self) -> Compiled:
         """A probe may be billed, so the account's limits come first."""
         while True:
             draft = self._compiled()
@@ -73,13 +88,22 @@ class Attempt:
                 return compiled
             self._leave_unsold(compiled, SpecError(found))
 
-    def _find_room(self, prober: Prober, compiled: Compiled) -> bool:
-        pools = compiled.blueprint.pools if self.open_pools is None else self.open_pools
+    def _short_pool(self, prober: Prober, compiled: Compiled) -> str | None:
+        """One for which no zones are left."""
+        plans = compiled.blueprint.pools
+        nodes = [] if self.open_pools is None else partial.machines(prober.site)
+        # What an earlier turn got would else count against itself.
+        have = Counter((node.pool, node.machine) for node in nodes if node.billed)
+        pools = [
+            name
+            for name in (plans if self.open_pools is None else self.open_pools)
+            if have[name, plans[name].machine.name] < plans[name].nodes.start
+        ]
         while full := prober.full_zones(compiled.blueprint, pools):
             if not self._leave(compiled, full):
-                return False
+                return next(iter(full))
             compiled = self._compiled()
-        return True
+        return None
 
     def _leave_unsold(self, compiled: Compiled, error: SpecError) -> None:
         pools = compiled.blueprint.pools

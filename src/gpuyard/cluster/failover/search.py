@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpuyard import compiler
-from gpuyard.cluster.failover import credentials, hints
+from gpuyard.cluster import failures
+from gpuyard.cluster.failover import credentials, hints, remains
 from gpuyard.cluster.failover.attempt import Attempt, Doubtful, NoRoom
 from gpuyard.cluster.failover.misses import Miss, Misses, Verdict
 from gpuyard.cluster.failover.probing import ProbeLeft
@@ -14,16 +15,15 @@ from gpuyard.cluster.failover.zones import Exhausted
 from gpuyard.cluster.operations import partial
 from gpuyard.cluster.operations.down import PlannedDown, plan_down
 from gpuyard.cluster.operations.partial import GaveUp
-from gpuyard.cluster.operations.update import PlannedUpdate
+from gpuyard.cluster.operations.update import PlannedUpdate, as_applied
 from gpuyard.cluster.plan import Plan
 from gpuyard.cluster.status import Status
 from gpuyard.cluster.workspace import Workspace
 from gpuyard.compiler import Report
-from gpuyard.diagnostics import Diagnostic, listed
-from gpuyard.errors import CloudError, GpuyardError
+from gpuyard.diagnostics import Diagnostic, SpecError, listed
+from gpuyard.errors import CloudError, Declined, GpuyardError
 from gpuyard.planning.candidates.ranking import NO_SPOT_PRICE, Candidate
 from gpuyard.planning.record import Record
-from gpuyard.provider.errors import ErrorKind, explain
 
 FIRST_PAUSE_SECONDS = 60
 LONGEST_PAUSE_SECONDS = 15 * 60
@@ -32,25 +32,35 @@ Build = Callable[[PlannedUpdate, Exhausted], Status]
 
 
 @dataclass
-class Search:
+class CapacitySearch:
     workspace: Workspace
     report: Report
     record: Record
     """What each attempt starts from."""
     open_pools: Collection[str] | None
     """As in `Attempt`."""
+    earlier: PlannedDown | None = None
+    """The removal of what the last `up` left, which comes first."""
     _left: list[Candidate] = field(default_factory=list)
     """The candidates that may yet be had."""
     _misses: Misses = field(default_factory=Misses)
     _warned: set[tuple[str, str]] = field(default_factory=set)
     _shown: PlannedUpdate | None = None
     """The saved plan that the user saw, for as long as it can still be applied."""
+    _without_nodes: Collection[str] = ()
+    """The open pools that had none before this command, and so have nothing to lose."""
+    _built: bool = False
     _held: bool = False
     """A pool of a cluster that exists has some of its nodes, so no other candidate may follow."""
 
     @property
     def has_choice(self) -> bool:
         return len(self.report.candidates) > 1
+
+    @property
+    def is_needed(self) -> bool:
+        """If not, a plain `up` of the only candidate does the same."""
+        return self.has_choice or bool(self.earlier)
 
     @property
     def _is_new(self) -> bool:
@@ -62,23 +72,38 @@ class Search:
 
     def plan(self) -> Plan:
         """That of the first candidate which the account allows, with all that may follow it."""
+        if self.open_pools:
+            nodes = partial.machines(self.workspace.site())
+            self._without_nodes = {*self.open_pools} - {node.owner for node in nodes}
         self._left = self._with_credentials() if self.has_choice else [*self.report.candidates]
         for candidate in self._left:
             try:
-                planned = self._attempt(candidate).plan()
-            except GpuyardError as error:
+                return self._with_list(self._plan_of(candidate))
+            except (SpecError, CloudError) as error:
                 if not self.has_choice:
                     raise
-                self._note(f"Leaving out {candidate}")
-                self._miss(candidate, Verdict.DROPPED, error)
-                continue
-            self._shown = None if self._is_new else planned
-            ranking = [one for one in self.report.diagnostics if one.code == NO_SPOT_PRICE.name]
-            warnings = [*planned.plan.warnings, *ranking]
-            self._news(warnings)
-            listing = tuple(self._left) if self.has_choice or self._probes else ()
-            return replace(planned.plan, candidates=listing, warnings=warnings)
+                self._note(f"Cannot plan {candidate}")
+                # What an earlier attempt left may hold the quota that is missing.
+                self._miss(candidate, Verdict.FAILED if self.earlier else _verdict(error), error)
         raise self._misses.failure("no candidate can be built", "nothing was changed")
+
+    def _plan_of(self, candidate: Candidate) -> Plan:
+        if self.earlier:
+            first = Attempt(self.workspace, candidate.spec, self.record, None).checked()
+            return remains.before(self.earlier, first)
+        planned = self._attempt(candidate).plan()
+        self._shown = planned if candidate is self._left[0] and not self._is_new else None
+        return planned.plan
+
+    def _with_list(self, plan: Plan) -> Plan:
+        ranking = [one for one in self.report.diagnostics if one.code == NO_SPOT_PRICE.name]
+        self._news(warnings := [*plan.warnings, *ranking])
+        listing = tuple(self._left) if self.has_choice or self._probes else ()
+        return replace(plan, candidates=listing, warnings=warnings)
+
+    def remove_earlier(self) -> None:
+        if self.earlier:
+            self._misses.spent += remains.remove(self.earlier)
 
     def run(self, agreed: Plan, build: Build, seconds: float) -> Status:
         """Each candidate gets one turn, and more until `seconds` have passed."""
@@ -94,6 +119,7 @@ class Search:
             pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
             status = self._round(agreed, build, deadline)
         if not status:
+            self._keep_the_best()
             raise self._failure(kept_trying=bool(seconds))
         return status
 
@@ -120,15 +146,18 @@ class Search:
             if self._probes:
                 attempt.probe(heed_doubt)
             planned = shown if shown and not attempt.exhausted else attempt.plan()
-            if not planned.plan.within(agreed, self.open_pools or ()):
-                raise GpuyardError("it would end more than was agreed to")
-        except (Doubtful, ProbeLeft):
+            if not planned.plan.within(agreed, self._without_nodes):
+                raise Declined("it would end more than was agreed to")
+        except ProbeLeft:
             raise
-        except GpuyardError as error:
+        except (NoRoom, SpecError, CloudError, Declined) as error:
             self._miss(one, _verdict(error), error)
             return None
+        finally:
+            self._misses.spent += attempt.spent
         for warning in self._news(planned.plan.warnings):
             self._note(str(warning))
+        self._built = True
         try:
             return build(planned, attempt.exhausted)
         except CloudError as error:
@@ -136,23 +165,31 @@ class Search:
             return None
 
     def _after_build(self, one: Candidate, planned: PlannedUpdate, error: CloudError) -> None:
-        """Any other failure would likely meet each candidate, at the price of a build for each."""
-        known = explain(one.cloud.known_errors, error.message)
-        if not known or not (known.kind == ErrorKind.SHORTAGE or known.quota):
+        if not (known := failures.calls_for_another(one.cloud, error)):
             raise error
         self._miss(one, Verdict.DROPPED if known.quota else Verdict.FULL, error)
         short = error.failure.pools if isinstance(error, GaveUp) else ()
         if self._is_new:
             # This command made all of it, so there is nothing to protect yet.
             down = plan_down(self.workspace, None, unprotect=self.workspace.record().protected)
-            if jobs := down.plan.ends.jobs:
-                raise CloudError(f"{error.message}\njob {listed(jobs)} runs there", error.hint)
-            self._misses.spent += remove(down)
+            if jobs := [*down.plan.ends.jobs, *down.plan.ends.queued]:
+                raise CloudError(f"{error.message}\nit stays for job {listed(jobs)}", error.hint)
+            self._misses.spent += remains.remove(down)
             self._note("  all that it made is gone")
             return
         self.record, nodes = self.workspace.record(), partial.machines(planned.site)
         if any(partial.billed(nodes, pool) for pool in short):
             self._held, self._left = True, [other for other in self._left if other is one]
+        elif self.has_choice:  # else its group would go on launching
+            for line in partial.end(planned, {*short} & {*(self.open_pools or ())}):
+                self._note(line)
+
+    def _keep_the_best(self) -> None:
+        """`scale` applies the stored spec, which must not be the last resort by accident."""
+        store = self.workspace.store
+        if self._built and not (self._is_new or self._held) and (applied := store.applied()):
+            best = as_applied(self.report.candidates[0].blueprint)
+            store.save(self.workspace.record(), replace(applied, spec=best))
 
     def _attempt(self, candidate: Candidate) -> Attempt:
         record = self.record
@@ -191,24 +228,12 @@ class Search:
             hint = "nothing is left" if self._is_new else billed
             hint += "" if kept_trying else "; `--keep-trying 6h` repeats the search"
             failure = self._misses.failure("no candidate could be had", hint)
-        if self.has_choice or last.verdict != Verdict.FULL:
-            return failure
-        return hints.with_others(self.workspace, last.candidate.spec, None, failure)
+        if not self.has_choice and last.verdict == Verdict.FULL:
+            hints.add(self.workspace, last.candidate.spec, None, failure)
+        return failure
 
     def _note(self, text: str) -> None:
         self.workspace.progress.note(text)
-
-
-def remove(down: PlannedDown) -> float:
-    """An attempt, with proof. Gives what it has cost."""
-    left, store = down.apply(), down.workspace.store
-    if left.unverified:
-        raise CloudError(
-            f"cannot prove that the attempt is gone: {listed(left.unverified)} may not be listed",
-            f"so no other place was tried; see `gpuyard down {store.name}`",
-        )
-    store.start_over()
-    return left.spent.usd if left.spent else 0
 
 
 def _verdict(error: GpuyardError) -> Verdict:

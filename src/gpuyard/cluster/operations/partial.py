@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NoReturn
 
+from gpuyard.cluster import failures
 from gpuyard.cluster.census import Census
 from gpuyard.cluster.failures import LaunchFailed
 from gpuyard.cluster.operations.update import PlannedUpdate
@@ -79,11 +80,15 @@ def give_up(
     workspace, lines = update.workspace, [failure.message, *tried]
     with ExitStack() as stack:
         try:
+            if failures.calls_for_another(update.site.cloud, failure):
+                workspace.store.mark_unsettled(missed=True)
+            else:  # once the cause is mended, the next `up` goes on here
+                workspace.store.settle()
             if useless := _useless(update, before, failure):
                 # Left by an error, this keeps `status` from calling the command finished.
                 stack.enter_context(workspace.store.changing(before.agreed.command))
                 workspace.progress.note(f"{failure.message}\nEnding the rest of {listed(useless)}")
-                lines += _end(update, useless)
+                lines += end(update, useless)
             lines += _counts(update, failure, useless)
         except CloudError as error:
             lines.append(f"part of {listed(failure.pools)} may still run: {error.message}")
@@ -105,18 +110,24 @@ def _useless(update: PlannedUpdate, before: Baseline, failure: LaunchFailed) -> 
     ]
 
 
-def _end(update: PlannedUpdate, pools: Collection[str]) -> list[str]:
+def end(update: PlannedUpdate, pools: Collection[str]) -> list[str]:
     """A group goes too, since it would go on launching. Gives a line for what stays."""
     site, workspace = update.site, update.workspace
     ids = {node.id for node in machines(site) if node.pool in pools}
     owners = [update.compiled.blueprint.pools[name].at() for name in pools]
+    own = [one for one in update.graph if names.owner(one.address) in owners]
+    doomed = {one.address for one in own if one.type in site.cloud.machine_types}
+    # An autoscaler keeps its group from being deleted.
+    doomed |= {one.address for one in own if doomed & {*one.dependencies}}
 
     def look() -> list[CloudResource]:
         found = site.account.leftovers(site.record.id).found
-        found_machines = [one for one in found if one.type in site.cloud.machine_types]
-        placed = adoption.match(update.graph, found_machines, ())
-        ours = [one for at, one in placed.items() if names.owner(at) in owners]
-        return [one for one in found_machines if one in ours or one.id in ids]
+        placed = adoption.match(update.graph, found, ())
+        ours = [one for at, one in placed.items() if at in doomed]
+        machine_types = site.cloud.machine_types
+        return [
+            one for one in found if one in ours or (one.type in machine_types and one.id in ids)
+        ]
 
     sweep = Sweep(workspace.env, site, workspace.progress, look)
     return [f"could not end {sweep.refusals.get(str(one), one)}" for one in sweep.run()]

@@ -1,12 +1,12 @@
 """Every plain spec that a spec with lists stands for, less what the catalog rules out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 
 from gpuyard.diagnostics import OVER_LIMIT, Diagnostic, has_errors
-from gpuyard.planning.candidates import options, places, ties
+from gpuyard.planning.candidates import mixing, options, places, ties
 from gpuyard.planning.candidates.dropped import Dropped
 from gpuyard.planning.candidates.options import PoolOptions
 from gpuyard.planning.checks.cluster import UNKNOWN_REGION
@@ -40,7 +40,11 @@ def expand(spec: Spec, known: Mapping[str, Cloud], record: Record) -> Expansion:
     else:
         regions, more = places.regions_of(spec, clouds, known)
         findings += more
-    findings += options.typos(spec, clouds, known)
+    # A newer catalog must not lock its owner out of a cluster that runs.
+    findings += [
+        replace(typo, severity="warning") if record.machine_of(str(typo.at[1])) else typo
+        for typo in options.typos(spec, clouds, known)
+    ]
     result = Expansion(findings=findings)
     several = sum(map(len, regions.values())) > 1
     try:
@@ -70,7 +74,7 @@ class _Expander:
         pools = []
         for name in self.spec.pools:
             pools.append(own := PoolOptions(self.spec, name, self.cloud, others))
-            if not own.options:
+            if not (own.options or own.recorded(self.record)):
                 self._drop(None, None, NOT_SOLD.name, f"it has no machine for {own.wanted()}")
                 return
         for region in regions:
@@ -84,9 +88,10 @@ class _Expander:
         choices: dict[str, list[Pool]] = {}
         for own in pools:
             if kept := own.recorded(self.record):
-                choices[own.name] = [kept]
+                choices[own.name] = mixing.running(own, kept, region, self.record)
                 continue
-            choices[own.name], refusals = own.sold_in(region)
+            sold, refusals = own.sold_in(region)
+            choices[own.name] = mixing.new(own, sold)
             for one in refusals:
                 self._drop(region, one.machines, one.code, one.reason)
             if not choices[own.name]:
@@ -96,7 +101,7 @@ class _Expander:
         for chosen in product(*choices.values()):
             candidate = base.model_copy(update={"pools": dict(zip(choices, chosen, strict=True))})
             tie = ties.first_tie(candidate, self.cloud) if self.several_places else None
-            if tie and ties.home(self.spec) != region.lower():
+            if tie and not ties.is_home(self.spec, self.cloud, region):
                 self._drop(region, None, ties.TIED.name, ties.reason(self.spec, tie))
             else:
                 self.result.specs.append(candidate)

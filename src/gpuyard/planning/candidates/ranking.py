@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from gpuyard.catalog import Catalog, Machine
 from gpuyard.diagnostics import Code, Diagnostic, listed
 from gpuyard.planning import slurm, summary
 from gpuyard.planning.bill import Bill, Item
 from gpuyard.planning.blueprint import Blueprint
 from gpuyard.provider.cloud import Cloud
+from gpuyard.provider.probes import can_probe
 from gpuyard.spec import Spec
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ class Candidate:
 
     @property
     def machines(self) -> str:
-        return machines_of(self.blueprint)
+        return machines_of(self.blueprint, self.cloud.catalog)
 
     @property
     def at_most(self) -> float | None:
@@ -57,6 +59,7 @@ class Candidate:
         return any(
             item.owner in spot and (item.price.market != "spot" or item.price.hourly is None)
             for item in self._machine_items()
+            if not item.is_base
         )
 
     @property
@@ -66,13 +69,19 @@ class Candidate:
 
     @property
     def probe_cost(self) -> float | None:
-        """USD for the probes that find all of its machines. None if a price is unknown."""
+        """USD for the probes that find all of its machines once."""
+        pools = self.blueprint.pools.values()
+        return self.held_cost({p.name: p.nodes.start for p in pools if can_probe(p)})
+
+    def held_cost(self, found: Mapping[str, int]) -> float | None:
+        """USD for probes that found so many of each pool's machines. None if that is unknown."""
         total = 0.0
         for item in self._machine_items():
-            if seconds := self.cloud.probe_seconds(self.blueprint.pools[str(item.owner[1])]):
-                if item.hourly is None:
+            pool = self.blueprint.pools[str(item.owner[1])]
+            if seconds := self.cloud.probe_seconds(pool) * found.get(pool.name, 0):
+                if item.price.hourly is None:
                     return None
-                total += item.hourly * seconds / 3600
+                total += item.price.hourly * seconds / 3600
         return total
 
     def _machine_items(self) -> list[Item]:
@@ -102,9 +111,13 @@ class Candidate:
         }
 
 
-def machines_of(blueprint: Blueprint) -> str:
+def machines_of(blueprint: Blueprint, catalog: Catalog) -> str:
+    def name(machine: Machine) -> str:
+        added = machine.gpus and (bare := catalog.find(machine.name)) and not bare.gpu
+        return f"{machine.name} with {machine.gpu}:{machine.gpus}" if added else machine.name
+
     pools = blueprint.node_pools.values()
-    return " + ".join(f"{pool.machine.name} {pool.spec.capacity.kind}" for pool in pools)
+    return " + ".join(f"{'|'.join(map(name, pool.machines))} {pool.market}" for pool in pools)
 
 
 def beyond_budget(spec: Spec, cloud: Cloud) -> str | None:

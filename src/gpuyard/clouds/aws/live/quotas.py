@@ -110,10 +110,9 @@ def _held(usage: RegionUsage, identity: str | None, ours: Collection[str]) -> Co
     """The empty places of reservations count too, but for those that our machines would fill."""
     held = Counter[object]()
     for one in usage.reservations:
-        fills = one.get("InstanceMatchCriteria") == "open" and one["InstanceType"] in ours
+        fills = probes.is_open_to(one, ours)
         shared = one["OwnerId"] != identity
-        passing = probes.is_probe(one)  # it ends within minutes
-        if not (fills or shared or passing or reservations.is_block(one)):
+        if not (fills or shared or usage.is_own_probe(one) or reservations.is_block(one)):
             held[limit_of(one["InstanceType"])] += one["AvailableInstanceCount"] * _size(one)
     return held
 
