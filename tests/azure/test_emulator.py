@@ -277,6 +277,29 @@ def test_an_evicted_member_returns_only_by_spot_restore(api, restores, left):
     assert list(api.members()) == left
 
 
+def test_spot_restore_keeps_to_the_capacity_that_was_last_written(api):
+    api.ok("PUT", SET, scale_set(profile=SPOT, spotRestorePolicy={"enabled": True}))
+    api.impose(capacity={"*": 0})
+    for member in api.members().values():
+        machines.preempt(api.url, member["vmId"], 0)
+    machines.fetch(api.url)
+    api.ok("PATCH", SET, {"sku": {"capacity": 0}})
+    api.impose(capacity={})
+    assert api.members() == {}
+
+
+def test_autoscale_turns_spot_restore_off(api):
+    api.ok("PUT", SET, scale_set(profile=SPOT, spotRestorePolicy={"enabled": True}))
+    bounds = {"minimum": "0", "default": "1", "maximum": "4"}
+    profiles = [{"name": "default", "capacity": bounds, "rules": []}]
+    own = {"enabled": True, "targetResourceUri": SET, "profiles": profiles}
+    path = f"{GROUP}/providers/Microsoft.Insights/autoscalesettings/grow"
+    api.ok("PUT", path, HERE | {"properties": own})
+    machines.preempt(api.url, api.members()["0"]["vmId"], 0)
+    machines.fetch(api.url)
+    assert list(api.members()) == ["1"]
+
+
 def test_an_assignment_outlives_its_identity_but_not_its_scope(api):
     vault = f"{HOME}/resourceGroups/team/providers/Microsoft.KeyVault/vaults/team"
     reader = "acdd72a7-3385-48ef-bd42-f606fba81ae7"

@@ -22,7 +22,7 @@ from tests.support import EXAMPLES, KEY, gpuyard, gpuyard_json
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 T4, H100 = "Standard_NC4as_T4_v3", "Standard_ND96isr_H100_v5"
-DIRECT = {"via": "public", "ssh_from": "203.0.113.0/24", "ssh_key": KEY}
+PUBLIC = {"via": "public", "ssh_from": "203.0.113.0/24", "ssh_key": KEY}
 
 
 @pytest.fixture
@@ -35,7 +35,9 @@ def azure(monkeypatch):
 
 
 def spec(folder, pools, **keys):
-    place = {"name": "lab", "cloud": "azure", "region": "eastus", "access": DIRECT}
+    static = all(pool.get("group") == "static" for pool in pools.values())
+    access = PUBLIC if static else PUBLIC | {"via": "direct"}
+    place = {"name": "lab", "cloud": "azure", "region": "eastus", "access": access}
     return write(folder, place | {"pools": pools} | keys)
 
 
@@ -203,6 +205,24 @@ def test_members_that_found_no_room_are_asked_for_again(azure, tmp_path):
     kept = set(azure.members("p"))
     gpuyard("scale", "lab", "p=1", "--yes")
     assert len(set(azure.members("p")) & kept) == azure.scale_set("p").sku.capacity == 1
+    assert_gone(azure, "lab")
+
+
+@pytest.mark.extra
+def test_a_pool_that_loses_members_is_degraded_until_it_is_brought_back(azure, tmp_path):
+    path = spec(tmp_path, {"p": {"machine": T4, "nodes": 2}})
+    gpuyard("up", path, "--yes")
+    owner, calls = azure.scale_set("p"), azure.compute.virtual_machine_scale_set_vms
+    for mishap, command in (
+        (calls.begin_delete, "start"),
+        (calls.begin_delete, "up"),
+        (calls.begin_power_off, "up"),
+    ):
+        first, _ = azure.members("p").values()
+        mishap(group_of(owner), owner.name, first.instance_id).result()
+        assert gpuyard_json("status", "lab")["state"] == "degraded"
+        assert gpuyard_json(command, "lab", "--yes")["state"] == "running"
+        assert [power(one) for one in azure.members("p").values()] == ["running"] * 2
     assert_gone(azure, "lab")
 
 

@@ -107,14 +107,14 @@ class Lab:
             }
         return self.call("PUT", f"{self.group}/providers/Microsoft.{path}", body)
 
-    def grant(self, scope, role):
+    def grant(self, scope, role, name=None):
         own = {
             "roleDefinitionId": f"{SUBSCRIPTION}/providers/Microsoft.Authorization/roleDefinitions/{role}",
             "principalId": self.identity["properties"]["principalId"],
             "principalType": "ServicePrincipal",
             "description": roles.description(self.id, "pool_herd_some"),
         }
-        path = f"{scope}/providers/Microsoft.Authorization/roleAssignments/{uuid.uuid4()}"
+        path = f"{scope}/providers/Microsoft.Authorization/roleAssignments/{name or uuid.uuid4()}"
         self.call("PUT", path, {"properties": own})
 
     def call(self, verb, path, body=None, **query):
@@ -373,6 +373,13 @@ def test_preflight(account, url, pool, conditions, expected):
     assert not expected or expected[2] in found[0][2]
 
 
+def test_a_size_with_no_open_zone_can_be_had_in_none(account, url):
+    impose(url, unsold=[f"eastus-{zone}/{T4}" for zone in "123"])
+    [refusal] = account.preflight(helpers.compiled(TWO).blueprint)
+    assert (refusal.severity, refusal.hint) == ("error", "set zone to none")
+    assert findings(account, TWO, zone="none") == []
+
+
 def test_a_cluster_may_keep_the_quota_that_it_has(account, lab):
     impose(lab.url, quotas={FAMILY: 12})
     assert (
@@ -406,7 +413,7 @@ def test_images_are_pinned_and_only_azures_registries_get_a_token(account):
     assert account.pin_image(pinned) is None
     with pytest.raises(CloudError, match="there is no image"):
         account.pin_image("Canonical:ubuntu-24_04-lts:sevrer:latest")
-    user, _, password = account.registry_login("team.azurecr.io/train:1").partition(":")
+    user, _, password = account.registry_login("trainers.azurecr.io/train:1").partition(":")
     assert (uuid.UUID(user).int, bool(password)) == (0, True)
     with pytest.raises(CloudError, match="not an Azure container registry"):
-        account.registry_login("team.azurecr.io.example.com/train")
+        account.registry_login("trainers.azurecr.io.example.com/train")

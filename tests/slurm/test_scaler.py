@@ -1,8 +1,9 @@
 import random
+from unittest import mock
 
 import pytest
 
-from gpuyard.node.slurm.scaler import REBOOT_SECONDS, SHUTTING_DOWN
+from gpuyard.node.slurm.scaler import HEAL_SECONDS, REBOOT_SECONDS, SHUTTING_DOWN
 from tests.slurm.models import IDLE, SHORT, Pool
 
 
@@ -75,6 +76,28 @@ def test_a_machine_that_is_gone_requeues_its_job_on_another():
     pool.run(60)
     assert (pool.state(job), sorted(pool.group.members)) == ("RUNNING", ["i-2", "i-3"])
     assert sorted(id for id, _ in pool.memory.machines.values()) == ["i-2", "i-3"]
+
+
+@pytest.mark.parametrize(
+    ("heals", "closed", "size"), [(False, False, 2), (False, True, 1), (True, False, 1)]
+)
+def test_a_fixed_pool_grows_back_where_its_group_does_not_heal(heals, closed, size):
+    pool, job = running(least=2, most=2)
+    pool.group.heals, pool.closed = heals, closed
+    pool.group.remove(["i-1"])
+    pool.run(HEAL_SECONDS - 20)
+    assert pool.group.size == 1  # a client may be shrinking it
+    pool.run(200)
+    assert (len(pool.group.members), pool.state(job) == "RUNNING") == (size, size == 2)
+
+
+def test_listings_keep_to_the_clouds_rate():
+    pool = Pool()
+    pool.group.room, pool.group.list_seconds = 0, 8
+    pool.slurm.submit(1)
+    with mock.patch.object(pool.group, "listing", wraps=pool.group.listing) as listing:
+        pool.run(32)
+    assert listing.call_count == 4
 
 
 def test_boots_that_keep_failing_stop_the_spending_and_say_why():

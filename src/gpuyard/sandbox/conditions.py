@@ -56,6 +56,10 @@ class Conditions:
     """By `ZONE/MACHINE`: the `CODE: message` with which each of the next launches fails."""
     unhealthy: list[str] = field(default_factory=list)
     """Ids of group members that fail their health check. Reading the history replaces them."""
+    passing: dict[str, str] = field(default_factory=dict)
+    """By an Azure machine's id: the `PROVISIONING/POWER` that it shows, as `Creating/stopped`."""
+    rolls: str = ""
+    """On Azure: with `fail` a roll's new nodes are unhealthy, and with `last` it does not end."""
 
     def denies(self, call: str) -> bool:
         return _matches(call, self.deny)

@@ -117,6 +117,8 @@ def test_no_machine_was_replaced(lab):
 def test_a_groups_new_member_gets_the_logins_with_no_client(lab):
     [old] = lab.cloud.nodes("train")
     lab.cloud.terminate(old)
+    if lab.cloud_name == "azure":  # there a deletion lowers the size, and nothing raises it again
+        lab.cloud.call("PATCH", old.handle.rsplit("/", 2)[0], json={"sku": {"capacity": 1}})
     [new] = eventually(lambda: [one for one in lab.cloud.running("train") if one.id != old.id])
     (lab.folder / "config").write_text(lab.gpuyard("ssh-config", "lab").stdout)
     assert eventually(lambda: says(lab, new, "carol", "alice", "id -u")) == str(logins.uid("carol"))

@@ -19,6 +19,7 @@ _MANAGEMENT, _STORAGE = "https://management.azure.com", "https://storage.azure.c
 _COMPUTE_VERSION, _MONITOR_VERSION, _BLOB_VERSION = "2024-11-01", "2022-10-01", "2023-11-03"
 _IDENTITY_TAG = "gpuyard-identity"
 _OFF = ("deallocating", "deallocated")
+_LONGEST_PAUSE_SECONDS = 60
 _TOKENS: dict[str, tuple[str, float]] = {}
 
 
@@ -47,15 +48,23 @@ class Api(CloudApi):
             return
         if "autoscaler" in target:
             path = f"Microsoft.Insights/autoscalesettings/{target['autoscaler']}"
-            manage("PATCH", path, {"properties": {"enabled": False}}, _MONITOR_VERSION)
+            setting = manage("GET", path, None, _MONITOR_VERSION)
+            manage("PATCH", path, switched(setting, False), _MONITOR_VERSION)
         # By name, since a smaller size would spare the members that are protected.
-        path = scale_set(target)
-        delete(path, [one for one in places(path) if vm_id(one) not in spared])
+        path, me = scale_set(target), self.node_id()
+        going = [one for one in places(path) if vm_id(one) not in spared]
+        if spared:  # at a size that we set, Azure might pick one of those to end
+            delete(path, going)
+            return
+        # This node goes last. The size also ends members that came since the listing.
+        delete(path, [one for one in going if vm_id(one) != me])
+        manage("PATCH", path, {"sku": {"capacity": 0}})
+        delete(path, [one for one in going if vm_id(one) == me and is_protected(one)])
 
     def unprotect(self, target: Mapping[str, Any], all_free: Callable[[], bool]) -> bool:
         path = f"{scale_set(target)}/virtualMachines/{_this_machine()['name'].rpartition('_')[2]}"
         member = manage("GET", path)
-        if member["properties"].get("protectionPolicy", {}).get("protectFromScaleIn"):
+        if is_protected(member):
             change = {"protectionPolicy": {"protectFromScaleIn": False}}
             manage("PUT", path, {"location": member["location"], "properties": change})
         return True
@@ -63,6 +72,12 @@ class Api(CloudApi):
 
 def scale_set(target: Mapping[str, Any]) -> str:
     return f"Microsoft.Compute/virtualMachineScaleSets/{target['group']}"
+
+
+def switched(setting: Any, enabled: bool) -> Any:
+    """The PATCH of an autoscale setting, which Azure's schema does not allow without profiles."""
+    kept = {name: setting["properties"][name] for name in ("profiles", "targetResourceUri")}
+    return {"properties": {**kept, "enabled": enabled}}
 
 
 def capacity(path: str) -> int:
@@ -85,13 +100,22 @@ def vm_id(machine: Any) -> str:
     return str(machine["properties"].get("vmId", ""))
 
 
+def is_protected(member: Any) -> bool:
+    return bool((member["properties"].get("protectionPolicy") or {}).get("protectFromScaleIn"))
+
+
 def statuses(machine: Any) -> list[Any]:
     return list((machine["properties"].get("instanceView") or {}).get("statuses") or ())
 
 
 def power(machine: Any) -> str:
+    """Empty before it has hardware, and now and then when Azure fails to read it."""
     codes = (one["code"].partition("/") for one in statuses(machine))
-    return next((str(state) for kind, _, state in codes if kind == "PowerState"), "")
+    found = next((str(state) for kind, _, state in codes if kind == "PowerState"), "")
+    # A new machine may show as stopped on its way up.
+    if found == "stopped" and machine["properties"].get("provisioningState") == "Creating":
+        return "starting"
+    return "" if found == "creating" else found
 
 
 def _allocated(target: Mapping[str, Any]) -> dict[str, Any]:
@@ -135,7 +159,14 @@ def items(path: str, version: str = _COMPUTE_VERSION) -> list[Any]:
 
 def _send(verb: str, link: str, body: Any) -> Any:
     headers = {**_authorization(_MANAGEMENT), "Content-Type": "application/json"}
-    answer = request(verb, _MANAGEMENT + link, headers, json.dumps(body).encode() if body else b"")
+    data = json.dumps(body).encode() if body else b""
+    try:
+        answer = request(verb, _MANAGEMENT + link, headers, data)
+    except Refused as refusal:
+        if refusal.status != 429 or not refusal.retry_after.isdecimal():
+            raise
+        time.sleep(min(int(refusal.retry_after), _LONGEST_PAUSE_SECONDS))
+        answer = request(verb, _MANAGEMENT + link, headers, data)
     return json.loads(answer) if answer else {}
 
 

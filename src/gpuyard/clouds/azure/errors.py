@@ -3,6 +3,13 @@
 from gpuyard.provider.errors import ErrorKind, KnownError
 
 KNOWN = (
+    # It comes first, since it may quote the error of a node.
+    KnownError(
+        r"MaxUnhealthy\w+RollingUpgrade",
+        "a new node did not become healthy, so Azure stopped the roll, and old nodes remain",
+        "see `gpuyard logs`, and check that the quota has room for one more node. Correct the "
+        "spec or undo the change, since nodes that start from now on get it",
+    ),
     KnownError(
         r"Overconstrained(Zonal)?AllocationRequest",
         "no rack has that many such machines free on one InfiniBand network or placement group",
@@ -21,6 +28,11 @@ KNOWN = (
         "this subscription cannot have the machine there now",
         "try another zone or region; `az vm list-skus --all --size NAME` shows restrictions",
         ErrorKind.SHORTAGE,
+    ),
+    KnownError(
+        r"OSProvisioning(TimedOut|ClientError)",
+        "the machine runs and is billed, but it did not report that it has booted",
+        "use an image that runs cloud-init; `gpuyard replace` ends the node and starts another",
     ),
     KnownError(
         r"TooManyRequests|RequestsThrottled|too many requests|AnotherOperationInProgress"
@@ -66,6 +78,11 @@ KNOWN = (
         "add the service endpoint Microsoft.Storage to the subnet in network.subnets",
     ),
     KnownError(
+        r"ContainerQuotaDowngradeNotAllowed",
+        "Azure shrinks a share only 24 hours after it last grew",
+        "put its size back, or try again later",
+    ),
+    KnownError(
         r"NetcfgSubnetRangesOverlap|NetcfgSubnetRangeOutsideVnet",
         "the balancer's subnet does not fit in the network",
         "set network.proxy_subnet to a free range of the virtual network",
@@ -99,6 +116,11 @@ KNOWN = (
         r"is smaller than the size of the corresponding disk in the VM image",
         "the disk is smaller than the image",
         "raise the pool's disk, or give the jump host a smaller image",
+    ),
+    KnownError(
+        r"only supports creation of VMs and VM Scale Sets with",
+        "the image requires a security type, such as Trusted Launch, and gpuyard sets none",
+        "use an image definition with SecurityType=TrustedLaunchSupported, or with none",
     ),
     KnownError(
         r"cannot boot Hypervisor Generation|cannot boot with OS image or disk",

@@ -16,13 +16,18 @@ from gpuyard.node.slurm.groups import CloudGroup, Listing, Member
 
 _SHOWS_SECONDS = 20
 _DELETION_SECONDS = 300
-_POLL_SECONDS = 2
+_POLL_SECONDS = 5
 
 
 class Group(CloudGroup):
+    heals = False
+    list_seconds = 8  # Azure allows 12 reads of a scale set a minute, and clients need some
+
     def __init__(self, config: Mapping[str, Any], target: Mapping[str, Any]) -> None:
         super().__init__(config, target)
         self._path = agent.scale_set(target)
+        self._failed = True
+        """Whether the set's last operation had failed at the last listing."""
 
     @staticmethod
     def has_notice() -> bool:
@@ -32,22 +37,24 @@ class Group(CloudGroup):
         return bool(names) and agent.metadata("instance/compute", "2021-02-01")["name"] in names
 
     def listing(self) -> Listing:
-        size, found = agent.capacity(self._path), list(filter(_is_member, self._places()))
+        whole, found = agent.manage("GET", self._path), list(filter(_is_member, self._places()))
+        self._failed = _provisioning(whole) == "Failed"
         addresses = self._addresses() if found else {}
         members = [
             Member(
                 agent.vm_id(one),
-                addresses.get(one["instanceId"]) if agent.power(one) == "running" else None,
-                dead=agent.power(one) not in ("starting", "running"),
+                addresses.get(one["instanceId"]) if agent.power(one) in ("running", "") else None,
+                dead=_is_dead(one),
             )
             for one in found
         ]
-        return Listing(size, members)
+        return Listing(int(whole["sku"]["capacity"]), members)
 
     def grow(self, size: int) -> None:
         """Never to a lower size, at which Azure would pick members to end."""
-        if agent.capacity(self._path) < size:
-            self._delete([one for one in self._places() if _failures(one) and not _is_member(one)])
+        failed = [one for one in self._places() if _failures(one) and not _is_member(one)]
+        if (now := agent.capacity(self._path)) - len(failed) < size:
+            self._vacate(failed, now)
             self._raise_to(size)
 
     def give_up(self, least: int) -> None:
@@ -62,7 +69,7 @@ class Group(CloudGroup):
     def replace(self, ids: Sequence[str]) -> None:
         """A member that is reimaged would keep its id, and its hardware."""
         size = agent.capacity(self._path)
-        self.remove(ids)
+        self._vacate([one for one in self._places() if agent.vm_id(one) in ids], size)
         try:
             self._raise_to(size)
         except Refused as refusal:
@@ -77,8 +84,10 @@ class Group(CloudGroup):
             self._raise_to(size)
 
     def failure(self, since: float) -> str | None:
-        whole = {"properties": {"instanceView": agent.manage("GET", f"{self._path}/instanceView")}}
-        found = [one for place in (*self._places(), whole) for one in _failures(place)]
+        found = [one for place in self._places() for one in _failures(place)]
+        if self._failed and not any(at >= int(since) for at, _ in found):
+            view = agent.manage("GET", f"{self._path}/instanceView")
+            found = _failures({"properties": {"instanceView": view}})
         # Azure's times may lack the fraction.
         return max((one for one in found if one[0] >= int(since)), default=(0, None))[1]
 
@@ -105,6 +114,12 @@ class Group(CloudGroup):
             numbers = {one["instanceId"] for one in places}
             self._wait(lambda: not numbers & {one["instanceId"] for one in self._places()})
 
+    def _vacate(self, places: Sequence[Any], size: int) -> None:
+        """The size may fall only after the deletion shows, and cannot be raised before that."""
+        if places:
+            self._delete(places)
+            self._wait(lambda: agent.capacity(self._path) < size, _DELETION_SECONDS)
+
     def _wait(self, shows: Callable[[], bool], seconds: int = _SHOWS_SECONDS) -> None:
         for _ in range(seconds // _POLL_SECONDS):
             if shows():
@@ -113,9 +128,20 @@ class Group(CloudGroup):
         raise OSError(f"{self._path} did not change in {seconds} seconds")
 
 
+def _provisioning(item: Any) -> str:
+    return str(item["properties"].get("provisioningState"))
+
+
 def _is_member(place: Any) -> bool:
-    power = agent.power(place)
-    return bool(power) and not (_failures(place) and power == "deallocated")
+    """A machine that was made stays one, even if its power cannot be read now."""
+    without_hardware = agent.power(place) in ("", "deallocated")
+    return not (without_hardware and _provisioning(place) in ("Creating", "Failed"))
+
+
+def _is_dead(member: Any) -> bool:
+    """During a restart or a redeployment it is off for a while."""
+    off = agent.power(member) in ("stopped", "deallocating", "deallocated")
+    return off and _provisioning(member) != "Updating"
 
 
 def _failures(place: Any) -> list[tuple[float, str]]:

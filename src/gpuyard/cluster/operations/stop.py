@@ -108,7 +108,7 @@ def plan_stop(workspace: Workspace, pools: Collection[str] = ()) -> PlannedStop:
     ending = [node for name in groups for node in census.of(name)]
     static = [*(name for name in sizes if name not in groups), *([JUMPHOST] if jumphost else [])]
     keeping = [node for name in static for node in census.of(name)]
-    keeping = [node for node in keeping if node.state != NodeState.FAILED]
+    keeping = [node for node in keeping if node.billed or node.state != NodeState.FAILED]
     usage, compiled = rates.Usage.of(census.machines), rates.as_applied(workspace, site.record)
     for name in (*groups, *static):
         usage.set(name, 0, 0 if name in groups else len(census.of(name)))
@@ -169,11 +169,11 @@ def halt(workspace: Workspace, site: Site, outputs: Outputs, owners: Collection[
     for node in site.account.nodes(site.record.id):
         if node.pool in owners:
             end_local_node(workspace, node.id)
-    failures, halted = [], []
+    failures, halted = [], {}
     for name in groups:
         try:
             site.account.require(Groups).halt(outputs.pools[name])
-            halted.append(name)
+            halted[name] = outputs.pools[name]
         except CloudError as error:  # the others can stop all the same
             failures.append(f"{name} did not stop: {error.message}")
     failures += power.stop(workspace, site, [name for name in owners if name not in groups], halted)

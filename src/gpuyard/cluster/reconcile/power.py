@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from gpuyard import log
 from gpuyard.cluster.progress import only_news
 from gpuyard.cluster.workspace import Workspace
 from gpuyard.diagnostics import listed
@@ -11,8 +12,8 @@ from gpuyard.engine import Change
 from gpuyard.environment import Site
 from gpuyard.errors import CloudError
 from gpuyard.graph import Graph
-from gpuyard.planning.outputs import HostOutputs, Outputs
-from gpuyard.provider.account import Node, NodeState, Power, Role
+from gpuyard.planning.outputs import HostOutputs, Outputs, PoolOutputs
+from gpuyard.provider.account import Groups, Node, NodeState, Power, Role
 from gpuyard.remote.fleet import some
 
 POLL_SECONDS = 5
@@ -67,7 +68,7 @@ def change(node: Node, action: str = "start") -> Change:
 
 
 def stop(
-    workspace: Workspace, site: Site, static: Collection[str], halted: Collection[str]
+    workspace: Workspace, site: Site, static: Collection[str], halted: Mapping[str, PoolOutputs]
 ) -> list[str]:
     """Stop the machines of the `static` owners, and wait for the `halted` groups' too.
 
@@ -75,12 +76,20 @@ def stop(
     """
     note, reasons = only_news(workspace.progress), dict[str, str | None]()
     lines: list[str] = []
-    for _ in workspace.env.clock.poll(POLL_SECONDS, PATIENCE_SECONDS):
+    last_halt = 0.0
+    for waited in workspace.env.clock.poll(POLL_SECONDS, PATIENCE_SECONDS):
         nodes = [n for n in site.account.nodes(site.record.id) if n.owner in (*static, *halted)]
         # A cloud refuses to stop one that is still starting. One that is only off may be billed.
         steady = [n for n in nodes if n.state in (NodeState.RUNNING, NodeState.STOPPED)]
+        steady += [n for n in nodes if n.state == NodeState.FAILED and n.billed]
         due = [node for node in steady if node.owner in static and node.id not in reasons]
         reasons |= _each(site, site.account.require(Power).stop, due) if due else {}
+        if waited - last_halt >= SETTLE_SECONDS:
+            last_halt = waited
+            # An autoscaler's step that was under way may have added members since.
+            for name in halted.keys() & {node.owner for node in nodes if node.billed}:
+                with log.ignoring(CloudError, why="what still runs is reported"):
+                    site.account.require(Groups).halt(halted[name])
         on = [node for node in nodes if node.billed or node.state == NodeState.STOPPING]
         lines = [f"{n.name} did not stop: {reasons.get(n.id) or f'it is {n.state}'}" for n in on]
         if not (waiting := [node.name for node in on if not reasons.get(node.id)]):

@@ -11,9 +11,9 @@ from typing import Any
 
 
 class Refused(OSError):
-    def __init__(self, status: int, text: str) -> None:
+    def __init__(self, status: int, text: str, retry_after: str = "") -> None:
         super().__init__(text)
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
 
 class CloudApi(ABC):
@@ -59,4 +59,5 @@ def request(
         # Only the reason, since the whole answer may repeat the session's token.
         text = error.read().decode(errors="replace")
         said = re.search(r'<Message>([^<\n]{1,300})|"message": ?"((?:[^"\\]|\\.){1,300})', text)
-        raise Refused(error.code, (said[1] or said[2]) if said else str(error)) from None
+        reason = (said[1] or said[2]) if said else str(error)
+        raise Refused(error.code, reason, error.headers.get("Retry-After", "")) from None

@@ -26,6 +26,11 @@ class Listing(NamedTuple):
 class CloudGroup(ABC):
     """A pool's group, with the controller's own identity. Each method raises `OSError`."""
 
+    heals = True
+    """Whether it replaces a member that is gone or never came. If not, `grow` does."""
+    list_seconds = 0
+    """The least time between routine listings, where the cloud limits their rate."""
+
     def __init__(self, config: Mapping[str, Any], target: Mapping[str, Any]) -> None:
         """`config` is what the agent's `Api` takes, and `target` is from the settings."""
         self.config, self.target = config, target

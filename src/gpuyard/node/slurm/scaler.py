@@ -24,6 +24,8 @@ FIRST_PAUSE, LONGEST_PAUSE = 60, 600
 SPARE_SECONDS = 30
 """A machine that came unasked is kept this long: its job may be on its way back to the queue."""
 REBOOT_SECONDS = 900
+HEAL_SECONDS = 600
+"""A client that shrinks a pool ends its members first, and tells us the new size minutes later."""
 MOST_BAD_NODES = 3
 SHUTTING_DOWN = "shutting down"
 PREEMPTED = "the cloud is taking it back"
@@ -65,7 +67,7 @@ class Scaler:
         self.names = node_names(name, partition)
         self.kept = self.names[: partition["min"]]
         self.elastic = partition["min"] < partition["max"]
-        self._listed = 0.0
+        self._listed = self._short = 0.0
         self._since: dict[str, float] = {}
         """When each spare machine, and each node that is down, was first seen so."""
 
@@ -81,11 +83,13 @@ class Scaler:
         self.now, self.jobs = now, [job for job in jobs if not job.over]
         self.nodes = {name: nodes[name] for name in self.names if name in nodes}
         memory = self.memory
+        if closed:
+            self._short = 0
         if memory.pause and 0 < memory.pause_ends <= now:
             memory.pause = ""
         doomed = dict(self._doomed(reports))
         waits = BUSY_LIST_SECONDS if doomed or self._waiting() or self._since else LIST_SECONDS
-        if now - self._listed < waits:
+        if now - self._listed < max(waits, self.group.list_seconds):
             return
         self._listed = now
         try:
@@ -205,11 +209,24 @@ class Scaler:
                 self.say(f"asking for {wanted} machine(s)")
                 memory.asked = memory.asked or self.now
                 self.group.grow(wanted)
+            elif not self.elastic and not self.group.heals:
+                self._heal(listing)
         except OSError as refusal:
             error = str(refusal)
         self._judge_wait(listing, error)
         if self.elastic:
             self._shed(listing)
+
+    def _heal(self, listing: Listing) -> None:
+        """Ask again for the machines that a fixed pool has lacked for a while."""
+        if len(listing.members) >= len(self.kept):
+            self._short = 0
+        elif not self._short:
+            self._short = self.now
+        elif self.now - self._short >= HEAL_SECONDS:
+            self._short = 0
+            self.say(f"asking for {len(self.kept)} machine(s)")
+            self.group.grow(len(self.kept))
 
     def _give_out(self, spare: list[list[str]]) -> None:
         """A job's nodes get machines together or not at all, so none boots in vain."""

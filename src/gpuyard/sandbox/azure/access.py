@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from werkzeug.wrappers import Request
 
 from gpuyard.sandbox.azure import CLIENT, PRINCIPAL, identities, roles
-from gpuyard.sandbox.azure.api import Json, Refusal, Store, parent_of
+from gpuyard.sandbox.azure.api import GROUPS, Json, Refusal, Store, parent_of
 from gpuyard.sandbox.azure.limits import MEMBERS
 from gpuyard.sandbox.conditions import CONDITIONS
 
@@ -51,6 +51,11 @@ class Caller:
     @property
     def is_node(self) -> bool:
         return self.token is not None
+
+    @property
+    def is_blind(self) -> bool:
+        """Azure refuses no list of resource groups: it leaves out those that may not be read."""
+        return CONDITIONS.denies(f"{GROUPS}/read")
 
     def require_audience(self, *audiences: str) -> None:
         if "Authorization" not in self.request.headers:

@@ -86,6 +86,8 @@ def start(store: Store, machine: Json) -> None:
             limits.allocate(store, machine["_demand"])
         except Failure as failure:
             machine["_error"], machine["properties"]["provisioningState"] = failure, "Failed"
+            if failure.code.startswith("OSProvisioning"):  # it has hardware, and does not report
+                machine.update(_power="running", _boots=machine["_boots"] + 1)
             raise
     machine["_error"], machine["properties"]["provisioningState"] = None, "Succeeded"
     if machine["_power"] != "running":
@@ -123,8 +125,8 @@ def provisioning_status(resource: Json) -> Json:
 
 def instance_view(machine: Json) -> Json:
     statuses = [provisioning_status(machine)]
-    if machine["_boots"]:
-        state = machine["_power"]
+    passing = CONDITIONS.passing.get(machine["properties"]["vmId"])
+    if state := passing.partition("/")[2] if passing else machine["_boots"] and machine["_power"]:
         statuses.append(
             {"code": f"PowerState/{state}", "level": "Info", "displayStatus": f"VM {state}"}
         )
@@ -139,6 +141,8 @@ def instance_view(machine: Json) -> Json:
 
 
 def show(store: Store, shown: Json, call: Call | None) -> None:
+    if passing := CONDITIONS.passing.get(shown["properties"]["vmId"]):
+        shown["properties"]["provisioningState"] = passing.partition("/")[0]
     if call and (call.expands("instanceView") or same(call.query.get("statusOnly"), "true")):
         shown["properties"]["instanceView"] = instance_view(store[shown["id"]])
     if not (call and call.expands("userData")):

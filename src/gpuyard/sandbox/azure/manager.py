@@ -56,6 +56,8 @@ def answer(store: Store, request: Request, caller: access.Caller) -> Response:
     route, kind = ROUTES.get((verb, type.lower())), KINDS.get(type.lower())
     if not (known := route or kind):
         raise not_emulated(f"{verb} on {type}")
+    if (verb, known.type, call.named) == ("GET", GROUPS, False) and caller.is_blind:
+        return reply({"value": []})
     _admit(call, known.type, caller)
     before = dict(store.resources)
     try:

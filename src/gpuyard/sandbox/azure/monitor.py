@@ -1,13 +1,13 @@
 """Autoscale settings. They keep a scale set within its bounds, and follow no metric."""
 
 from gpuyard import log
-from gpuyard.sandbox.azure import scalesets
-from gpuyard.sandbox.azure.api import Json, Kind, Refusal, Store, same, ticks
+from gpuyard.sandbox.azure import resources, scalesets
+from gpuyard.sandbox.azure.api import Call, Json, Kind, Refusal, Store, handles, same, ticks
 from gpuyard.sandbox.azure.balancers import GATEWAYS
 from gpuyard.sandbox.azure.limits import SETS
 
 SETTINGS = "Microsoft.Insights/autoscalesettings"
-_METRICS = {SETS: ("Percentage CPU",), GATEWAYS: ("TotalRequests",)}
+_METRICS = {SETS: ("Percentage CPU",), GATEWAYS: ("TotalRequests", "CurrentConnections")}
 """Those that the sandbox knows."""
 
 
@@ -39,6 +39,14 @@ class AutoscaleSettings(Kind):
                 if name not in _METRICS.get(source["type"], ()):
                     message = f"The metric '{name}' is not supported for {source['id']}."
                     raise Refusal("UnsupportedMetric", message)
+
+
+@handles("PATCH", SETTINGS, model=AutoscaleSettings.patch_model)
+def update(call: Call) -> Json:
+    """The REST specification requires the profiles here too, which the SDK's model does not say."""
+    if "properties" in call.body and not call.body["properties"].get("profiles"):
+        raise Refusal("InvalidRequestContent", "properties.profiles is required.")
+    return resources.view(call.store, resources.patch(call.store, call.path, call.body))
 
 
 def _bounds(profile: Json) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from gpuyard import log
-from gpuyard.sandbox.azure import identities, limits, machines, members, reserving
+from gpuyard.sandbox.azure import identities, limits, machines, members, reserving, rolls
 from gpuyard.sandbox.azure.api import (
     Call,
     Failure,
@@ -60,11 +60,13 @@ class ScaleSets(Kind):
         properties["timeCreated"] = dig(old, "properties", "timeCreated") or timestamp()
 
     def settle(self, store: Store, new: Json, old: Json | None) -> None:
-        if not old or old["sku"]["capacity"] != new["sku"]["capacity"]:
-            new["_evicted"] = 0
+        new["_evicted"] = 0  # the capacity that is written is spot restore's new target
         _fill(store, new)
         if not same(dig(new, "properties", "upgradePolicy", "mode") or "Manual", "Manual"):
-            _roll(store, new)
+            rolls.run(store, new)
+
+    def delete(self, store: Store, resource: Json) -> None:
+        rolls.require_none(resource)
 
     def show(self, store: Store, shown: Json, call: Call | None) -> None:
         profile = shown["properties"]["virtualMachineProfile"]
@@ -79,12 +81,12 @@ def _check_health(properties: Json) -> None:
     extensions = dig(profile, "extensionProfile", "extensions") or ()
     sources = [dig(one, "properties", "type") == "ApplicationHealthLinux" for one in extensions]
     sources.append(bool(dig(profile, "networkProfile", "healthProbe")))
-    rolls = same(dig(properties, "upgradePolicy", "mode"), "Rolling")
+    rolling = same(dig(properties, "upgradePolicy", "mode"), "Rolling")
     if sum(sources) > 1:
         raise Refusal(
             "BadRequest", "A scale set has a health probe or a health extension, not both."
         )
-    if (rolls or dig(properties, "automaticRepairsPolicy", "enabled")) and not any(sources):
+    if (rolling or dig(properties, "automaticRepairsPolicy", "enabled")) and not any(sources):
         raise Refusal(
             "BadRequest",
             "Rolling upgrades and automatic repairs are not supported for this Virtual Machine "
@@ -139,26 +141,6 @@ def _each(scale_set: Json, chosen: Iterable[Json], act: Callable[[Json], None]) 
         raise failures[0]
 
 
-def _roll(store: Store, scale_set: Json) -> None:
-    model, policy = members.model_of(scale_set), scale_set["properties"]["upgradePolicy"]
-    surges = same(policy["mode"], "Rolling") and dig(policy, "rollingUpgradePolicy", "maxSurge")
-    for member in members.of(store, scale_set):
-        if member["_model"] == model or members.protected(member):
-            continue
-        scale_set["_rolled"] = same(policy["mode"], "Rolling")
-        if surges:
-            limits.admit(store, members.demand_of(scale_set), 1)
-            new = members.add(store, scale_set)
-            try:
-                machines.start(store, new)
-            except Failure:
-                store.drop(new["id"])
-                raise
-            store.drop(member["id"])
-        else:
-            members.upgrade(scale_set, member)
-
-
 def evict(store: Store, scale_set: Json, member: Json) -> None:
     if same(member["_model"]["profile"].get("evictionPolicy"), "Delete"):
         members.remove(store, member)
@@ -170,8 +152,7 @@ def evict(store: Store, scale_set: Json, member: Json) -> None:
 @ticks
 def restore_and_repair(store: Store) -> None:
     for scale_set in store.of(SETS):
-        properties = scale_set["properties"]
-        if scale_set["_evicted"] and dig(properties, "spotRestorePolicy", "enabled"):
+        if scale_set["_evicted"] and _restores(store, scale_set):
             for _ in range(
                 min(scale_set["_evicted"], limits.room(store, members.demand_of(scale_set)))
             ):
@@ -179,7 +160,7 @@ def restore_and_repair(store: Store) -> None:
                 scale_set["sku"]["capacity"] += 1
             with log.ignoring(Refusal, why="a failed member says why"):
                 _fill(store, scale_set)
-        if CONDITIONS.unhealthy and dig(properties, "automaticRepairsPolicy", "enabled"):
+        if CONDITIONS.unhealthy and rolls.repairs(scale_set):
             for member in members.of(store, scale_set):
                 if member["properties"]["vmId"] in CONDITIONS.unhealthy and not members.protected(
                     member
@@ -187,6 +168,14 @@ def restore_and_repair(store: Store) -> None:
                     store.drop(member["id"])
                     with log.ignoring(Refusal, why="a failed member says why"):
                         _fill(store, scale_set)
+
+
+def _restores(store: Store, scale_set: Json) -> bool:
+    """Autoscale turns it off."""
+    settings = (one["properties"] for one in store.of("Microsoft.Insights/autoscalesettings"))
+    targets = (one["targetResourceUri"].lower() for one in settings if one.get("enabled"))
+    wanted = dig(scale_set, "properties", "spotRestorePolicy", "enabled")
+    return bool(wanted) and scale_set["id"].lower() not in targets
 
 
 def _chosen(call: Call) -> list[Json]:
@@ -232,23 +221,6 @@ def reimage_instances(call: Call) -> None:
     _each(call.subject, _chosen(call), members.reimage)
 
 
-@handles("POST", f"{SETS}/osRollingUpgrade", slow=True)
-def upgrade_systems(call: Call) -> None:
-    """Each image has one version, so every member has the latest."""
-    call.subject["_rolled"] = True
-
-
-@handles("GET", f"{SETS}/rollingUpgrades")
-def latest_upgrade(call: Call) -> Json:
-    scale_set = call.store[call.path.rsplit("/", 2)[0]]
-    if not scale_set.get("_rolled"):
-        raise Refusal("NotFound", "The entity was not found in this Azure location.", 404)
-    return {
-        "location": scale_set["location"],
-        "properties": {"runningStatus": {"code": "Completed"}},
-    }
-
-
 @handles("GET", f"{SETS}/instanceView")
 def instance_view(call: Call) -> Json:
     scale_set = call.subject
@@ -260,4 +232,8 @@ def instance_view(call: Call) -> Json:
         for one in sorted({*states})
     ]
     statuses = [machines.provisioning_status(scale_set)]
-    return {"virtualMachine": {"statusesSummary": summary}, "statuses": statuses}
+    return {
+        "virtualMachine": {"statusesSummary": summary},
+        "statuses": statuses,
+        "orchestrationServices": rolls.services(scale_set),
+    }

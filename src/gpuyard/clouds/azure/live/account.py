@@ -35,6 +35,7 @@ from gpuyard.provider.errors import LaunchError
 from gpuyard.provider.inventory import CloudResource, Leftovers, Search, gather
 from gpuyard.provider.offers import Headroom, PriceList, PriceLists, Quotas
 from gpuyard.provider.probes import Answer, Probes
+from gpuyard.spec import Spec
 
 _LATEST = re.compile(r"([^:/]+):([^:/]+):([^:/]+):latest", re.IGNORECASE)
 _REGISTRY_USER = "00000000-0000-0000-0000-000000000000"
@@ -49,6 +50,7 @@ class AzureAccount(
 
     def __init__(self, target: Target) -> None:
         self._client = Client(target)
+        self._deleting: set[str] = set()
 
     @cached_property
     def _prober(self) -> Prober:
@@ -146,6 +148,9 @@ class AzureAccount(
         found = (Deadline(time, ids.get(id.lower()), pools.get(id.lower())) for time, id in held)
         return [one for one in found if one.node or one.pool]
 
+    def desired(self, pool: PoolOutputs) -> int:
+        return ScaleSet(self._client, pool).desired() if pool.group else len(pool.nodes)
+
     def group_size(self, pool: PoolOutputs) -> int:
         return ScaleSet(self._client, pool).size()
 
@@ -192,7 +197,11 @@ class AzureAccount(
         return gather({kind: searches[kind] for kind in inventory.BILLED}, self.parallel_searches)
 
     def remove(self, resource: CloudResource) -> None:
-        inventory.remove(self._client, resource)
+        inventory.remove(self._client, resource, again=resource.id in self._deleting)
+        self._deleting.add(resource.id)
+
+    def grants(self, cluster_id: str, spec: Spec) -> Leftovers:
+        return gather(grants.elsewhere(self._client, cluster_id, spec))
 
     def attachments(self, graph: Graph, ids: Mapping[str, str]) -> dict[str, str]:
         return attachments.existing(self._client, graph, ids)

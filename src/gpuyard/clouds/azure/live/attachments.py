@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from gpuyard.clouds.azure.live import grants
 from gpuyard.clouds.azure.live.rest import Client, same, short
 from gpuyard.graph import Graph
 from gpuyard.provider import adoption
@@ -32,6 +33,7 @@ def existing(client: Client, graph: Graph, ids: Mapping[str, str]) -> dict[str, 
         ),
         "storage_container": partial(child, "blobServices/default/containers"),
         "storage_share": partial(child, "fileServices/default/shares"),
+        "role_assignment": lambda one: grants.named_elsewhere(client, one["scope"], one["name"]),
         "storage_blob": partial(_blob, client),
         "logic_app_trigger_recurrence": partial(_step, client, "triggers"),
         "logic_app_action_custom": partial(_step, client, "actions"),

@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gpuyard.clouds.azure import agent
-from gpuyard.clouds.azure.live import grants, machines, running_cost
+from gpuyard.clouds.azure.live import grants, machines, rolls, running_cost
 from gpuyard.clouds.azure.live.machines import provisioning, tags
 from gpuyard.clouds.azure.live.rest import Client, same, short, unless_gone
 from gpuyard.diagnostics import listed
-from gpuyard.errors import CloudError
+from gpuyard.errors import CloudError, Denied
 from gpuyard.planning.blueprint import CLUSTER_TAG, ID_TAG
 from gpuyard.provider.inventory import PART_TAG, CloudResource, Health, Search, belongs
 from gpuyard.provider.names import id_in
@@ -58,6 +58,7 @@ KINDS = {
 BILLED = (SCALE_SET, MEMBER, MACHINE, DISK, GATEWAY, LUSTRE, ACCOUNT, NAT, ADDRESS)
 _SLOW_TO_DELETE = (SCALE_SET, MEMBER, MACHINE, GATEWAY, LUSTRE)
 _AT_ONCE = 8
+_READ_GROUPS = "Microsoft.Resources/subscriptions/resourceGroups/read"
 LOOSE_BOOT_DISK = "os_disk"
 """Azure keeps it when its machine is deleted, and its name is then in the way of the next one.
 With a type, though not one of the provider's, it is removed after a kill like any other stray."""
@@ -75,7 +76,14 @@ class Inventory:
         with self._lock:
             if self._groups is None:
                 found = self.client.items(f"{self.client.subscription}/resourcegroups")
-                self._groups = [one for one in found if self._is_ours(one) and self._is_here(one)]
+                ours = [one for one in found if self._is_ours(one) and self._is_here(one)]
+                # Azure leaves out what the credentials may not read, and gives no error.
+                if not ours and grants.lacking(self.client, _READ_GROUPS):
+                    raise Denied(
+                        "Azure: the credentials may not read the subscription's resource groups",
+                        "docs/azure.md lists the roles that gpuyard needs",
+                    )
+                self._groups = ours
             return self._groups
 
     def items(self, kind: str) -> list[Any]:
@@ -202,14 +210,17 @@ class Inventory:
                 yield guard["id"]
 
 
-def remove(client: Client, resource: CloudResource) -> None:
+def remove(client: Client, resource: CloudResource, again: bool = False) -> None:
+    """It waits for the slow kinds only `again`, after a deletion that left them there."""
     with unless_gone():
         if resource.kind == GROUP:
             _require_empty(client, resource)
+        if resource.kind == SCALE_SET:
+            rolls.cancel(client, resource.id)
         if resource.kind == NAT:
             _leave_subnets(client, resource)
         # Only the finished operation says why a deletion failed.
-        send = client.call if resource.kind in _SLOW_TO_DELETE else client.finish
+        send = client.call if resource.kind in _SLOW_TO_DELETE and not again else client.finish
         send("DELETE", resource.id)
 
 
@@ -235,7 +246,9 @@ def _require_empty(client: Client, group: CloudResource) -> None:
 
 def _has_worked(kind: str, item: Any) -> bool:
     """Azure calls a set failed for one member, and a machine for one start that found no room."""
-    return kind == SCALE_SET or (kind == MACHINE and bool(agent.power(item)))
+    if kind == MACHINE:
+        return bool(agent.power(item)) and not machines.failed_to_boot(item)
+    return kind == SCALE_SET
 
 
 def _health(item: Any) -> Health:

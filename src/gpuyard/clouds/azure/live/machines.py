@@ -55,6 +55,19 @@ def is_unallocated(machine: Any) -> bool:
     return provisioning(machine) == "Failed" and agent.power(machine) in ("", "deallocated")
 
 
+def failed_to_boot(machine: Any) -> bool:
+    """It runs, and never reported to Azure, as with an image that has no cloud-init."""
+    codes = (one["code"] for one in agent.statuses(machine))
+    silent = any(code.startswith(f"{_FAILED}/OSProvisioning") for code in codes)
+    return silent and agent.power(machine) == "running"
+
+
+def is_off(machine: Any) -> bool:
+    """Whether it was shut down or deallocated, and no operation is under way."""
+    off = agent.power(machine) in ("stopped", "deallocated")
+    return off and provisioning(machine) == "Succeeded"
+
+
 def is_billed(machine: Any) -> bool:
     return agent.power(machine) != "deallocated" and not is_unallocated(machine)
 
@@ -128,6 +141,8 @@ def _state(machine: Any) -> NodeState:
     match provisioning(machine), agent.power(machine):
         case "Deleting", _:
             return NodeState.STOPPING
+        case _ if failed_to_boot(machine):
+            return NodeState.FAILED
         case "Failed", "":
             return NodeState.FAILED
         case "Creating", _:

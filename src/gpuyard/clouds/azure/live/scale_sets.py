@@ -1,11 +1,13 @@
 """Changes the size and the members of a pool's scale set."""
 
+import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpuyard import log
 from gpuyard.clouds.azure import agent
-from gpuyard.clouds.azure.live import machines
+from gpuyard.clouds.azure.live import machines, rolls
 from gpuyard.clouds.azure.live.rest import Client, Refused, short, unless_gone
 from gpuyard.planning.outputs import PoolOutputs
 from gpuyard.provider.errors import LaunchError
@@ -26,29 +28,42 @@ class ScaleSet:
         found = self.client.find(self.path)
         return int(found["sku"]["capacity"]) if found else self.pool.min
 
+    def desired(self) -> int:
+        """An eviction or a deletion lowers the size, and the pool is then short."""
+        return max(self.size(), self.pool.min)
+
     def resize(self, count: int) -> None:
         """It does not wait. Places that failed count towards the size, so they go first."""
         self._delete(self._places(machines.is_unallocated), wait=True)
         self.client.call("PATCH", self.path, {"sku": {"capacity": count}})
 
     def retry(self) -> None:
+        if off := self._places(self._stays_off):
+            # A member that is still starting would be listed as shut down.
+            with log.ignoring(Refused, why="the wait for the nodes tells of it"):
+                numbers = [one["instanceId"] for one in off]
+                self.client.finish("POST", f"{self.path}/start", {"instanceIds": numbers})
         if self._places(machines.is_unallocated):
-            self.resize(self.size())
+            self.resize(self.desired())
+        rolls.resume(self.client, self.path)
 
     def remove(self, ids: Collection[str], wait: bool = False) -> None:
         self._delete(self._places(lambda one: agent.vm_id(one) in ids), wait)
 
     def replace(self, id: str) -> None:
         """A reimaged member would keep its hardware. One that is going still holds its quota."""
-        size = self.size()
+        size = self.desired()
         self.remove([id], wait=True)
         self.resize(size)
 
     def halt(self) -> None:
         """By name, since a smaller size would spare the members that are protected."""
         self.autoscale(False)
+        rolls.cancel(self.client, self.path)
         with unless_gone():
             self._delete(self._places(lambda _: True))
+            # For those that came since the listing, and those that spot restore would bring back.
+            self.client.call("PATCH", self.path, {"sku": {"capacity": 0}})
 
     def autoscale(self, enabled: bool) -> None:
         """The setting has the set's name."""
@@ -56,14 +71,15 @@ class ScaleSet:
             group = self.path.rpartition("/providers/")[0]
             path = f"{group}/providers/Microsoft.Insights/autoscalesettings/{short(self.path)}"
             with unless_gone():
-                self.client.call("PATCH", path, {"properties": {"enabled": enabled}})
+                setting = self.client.call("GET", path)
+                self.client.call("PATCH", path, agent.switched(setting, enabled))
 
     def protected(self) -> set[str]:
-        return set(map(agent.vm_id, self._places(_is_protected)))
+        return set(map(agent.vm_id, self._places(agent.is_protected)))
 
     def protect(self, wanted: dict[str, bool]) -> None:
         for one in self._places(lambda one: agent.vm_id(one) in wanted):
-            if (on := wanted[agent.vm_id(one)]) != _is_protected(one):
+            if (on := wanted[agent.vm_id(one)]) != agent.is_protected(one):
                 change = {"protectionPolicy": {"protectFromScaleIn": on}}
                 with unless_gone():
                     body = {"location": one["location"], "properties": change}
@@ -71,11 +87,23 @@ class ScaleSet:
 
     def launch_errors(self, since: float) -> list[LaunchError]:
         """A place that has failed stays so, however long ago. The set's own status may be stale."""
-        found = [e for one in self._places(machines.is_unallocated) for e in machines.failures(one)]
+        places = self._places(lambda _: True)
+        failed = (p for p in places if machines.is_unallocated(p) or machines.failed_to_boot(p))
+        found = [error for one in failed for error in machines.failures(one)]
+        way_out = "`gpuyard up` starts it, and `gpuyard replace` swaps it for a new one"
+        found += [
+            LaunchError(f"{one['name']} is shut down; {way_out}", time.time(), final=True)
+            for one in places
+            if self._stays_off(one)
+        ]
         if not found:
             view = {"properties": {"instanceView": self.client.find(f"{self.path}/instanceView")}}
             found = [error for error in machines.failures(view) if error.time >= int(since)]
         return sorted(found, key=lambda error: error.time, reverse=True)
+
+    def _stays_off(self, member: Any) -> bool:
+        """Azure leaves it so. Slurm's controller replaces those of a partition."""
+        return machines.is_off(member) and not self.pool.partition
 
     def _places(self, wanted: Callable[[Any], bool]) -> list[Any]:
         found = machines.members(self.client, self.path)
@@ -94,7 +122,3 @@ class ScaleSet:
             if refusal.status == 403 or len(left) == len(numbers):
                 raise
             self._delete(left, wait)
-
-
-def _is_protected(member: Any) -> bool:
-    return bool((member["properties"].get("protectionPolicy") or {}).get("protectFromScaleIn"))
