@@ -13,6 +13,10 @@ def home() -> Path:
     return _folder("GPUYARD_HOME") or platformdirs.user_data_path("gpuyard")
 
 
+CACHE_VARIABLES = ("GPUYARD_CACHE", "XDG_CACHE_HOME", "HOME")
+"""All that `cache` reads, for those who remember its answer."""
+
+
 def cache() -> Path:
     """Downloads that can be fetched again."""
     return _folder("GPUYARD_CACHE") or platformdirs.user_cache_path("gpuyard")

@@ -79,10 +79,7 @@ def billed_as(resource, graph):
     """The kinds of line that a resource needs. A type in neither table fails the test."""
     if resource.type == "azurerm_public_ip" and resource.name.endswith("_balancer"):
         return {"balancer"}
-    kinds = set() if resource.type in FREE else BILLED[resource.type]
-    interfaces = resource.attributes.get("network_interface", [])
-    public = any("public_ip_address" in one["ip_configuration"][0] for one in interfaces)
-    return kinds | {"address"} if public else kinds
+    return set() if resource.type in FREE else BILLED[resource.type]
 
 
 def subnet_loads(graph):
@@ -123,12 +120,12 @@ _EXTRAS = [
 
 
 @st.composite
-def _pools(draw, region, zones, may_balance):
+def _pools(draw, region, zones, may_balance, public):
     sold = [machine for machine in CATALOG.machines() if CATALOG.sells(machine, region)]
     machine = draw(st.sampled_from([*sold, CATALOG.find("D4s_v5")]))
     placed = len(zones) == 1 or not CATALOG.regions()[region]
     markets = [kind for kind in machine.capacity if kind != "reservation" or placed]
-    market, static = draw(st.sampled_from(markets)), draw(st.booleans())
+    market, static = draw(st.sampled_from(markets)), public or draw(st.booleans())
     nodes = draw(st.integers(0, 5) if static else node_counts)
     most = nodes["max"] if isinstance(nodes, dict) else nodes
     joined = most <= (1 if static else 300) and draw(st.booleans())
@@ -166,7 +163,7 @@ def _specs(draw):
     via = draw(st.sampled_from(["jumphost", "public", "direct"]))
     # The user's network has room for one gateway.
     pools = {
-        name: draw(_pools(region, zones, "id" not in network or not index))
+        name: draw(_pools(region, zones, "id" not in network or not index, via == "public"))
         for index, name in enumerate(draw(pool_names))
     }
     kinds = [key for key in _STORAGE if known or key != "fast0"]

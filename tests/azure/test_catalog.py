@@ -27,7 +27,8 @@ def test_every_offer_is_as_listed():
         for market, column in (("on-demand", "usd_per_hour"), ("spot", "spot_usd_per_hour")):
             price = CATALOG.price(machine, region, market)
             own = price.hourly if price.market == market and not price.borrowed else None
-            assert own == (float(row[column]) if row[column] else None), row
+            repeated = market == "spot" and row[column] == row["usd_per_hour"]
+            assert own == (float(row[column]) if row[column] and not repeated else None), row
 
 
 @needs_shared
@@ -86,3 +87,18 @@ def test_init_writes_a_spec_that_passes(keys, machine, region, tmp_path):
     [pool] = blueprint.pools.values()
     assert (blueprint.spec.cloud, pool.machine.name) == ("azure", machine)
     assert blueprint.spec.region in ([region] if region else CATALOG.sold_in(pool.machine))
+
+
+def test_a_spot_price_that_repeats_the_on_demand_one_is_an_upper_bound():
+    h200 = CATALOG.find("ND96isr_H200_v5")
+    prices = [CATALOG.price(h200, region, "spot") for region in CATALOG.sold_in(h200)]
+    assert {one.market for one in prices if one.hourly == 84.8} == {"on-demand"}
+    fed = {h200.name: {market: {"eastus2": 90} for market in refreshed.MARKETS}}
+    assert not CATALOG.fed_price(Refreshed.of(date(2026, 12, 1), fed), h200, "eastus2", "spot")
+
+
+@pytest.mark.parametrize(("nodes", "cpu"), [("1-4", 70), ("1 .. 4", 70), ("2-2", None), (2, None)])
+def test_init_gives_a_range_of_nodes_something_to_scale_on(nodes, cpu, tmp_path):
+    made = gpuyard.init(tmp_path / "cluster.yaml", cloud="azure", nodes=nodes)
+    target = made.compiled.blueprint.pools["train"].scale_on
+    assert (target and target.cpu) == cpu

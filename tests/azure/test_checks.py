@@ -57,6 +57,10 @@ def found(severity, pool, keys):
         ),
         (T4 | {"capacity": "flex-start"}, {}, "unsupported", "pools.p.capacity"),
         (T4, {"zone": "eastus-1"}, "unknown-zone", "zone[0]"),
+        (T4, {"zone": [1, "none"]}, "conflict", "zone[1]"),
+        (T4, {"access": ACCESS | {"via": "public"}}, "unsupported", "access.via"),
+        ({"machine": "ND96isr_MI300X_v5"}, {}, "unsupported", "pools.p.machine"),
+        ({"machine": "NV4ads_V710_v5"}, {}, "unsupported", "pools.p.machine"),
         (T4, {"account": "Research"}, "bad-value", "account"),
         (T4, {"network": {"cidr": "168.63.0.0/16"}}, "bad-value", "network.cidr"),
         (T4, {"network": {"id": "corp", "subnets": "a"}}, "bad-value", "network.id"),
@@ -78,7 +82,6 @@ def test_refused(pool, keys, code, at):
     ("pool", "keys", "code"),
     [
         (H100 | {"nodes": 101}, {}, "unverified"),
-        (H100, {"zone": 2}, "not-sold"),
         (T4 | {"disk": 50}, {}, "unverified"),
         ({"gpus": "A100:8", "capacity": "spot"}, {}, "not-sold"),
         ({"machine": "Standard_E8as_v6"}, {}, "unknown-machine"),
@@ -96,6 +99,9 @@ def test_warned(pool, keys, code):
     [
         ({"gpus": "A10:1", "image": IMAGE}, {}),
         (H100 | {"nodes": 100}, {}),
+        (H100, {"zone": 2}),
+        (T4, {"zone": "None"}),
+        (T4 | {"group": "static"}, {"access": ACCESS | {"via": "public"}}),
         (H100 | {"group": "static", "fabric": "none"}, {}),
         (H100 | {"fabric": "none"}, {"network": {"cidr": "172.16.0.0/16"}}),
         (T4 | RESERVED, {"region": "northcentralus"}),

@@ -1,9 +1,13 @@
 import base64
 import json
+import subprocess
 from dataclasses import replace
 
 import pytest
 
+from gpuyard.clouds.azure.catalog import CATALOG
+from gpuyard.clouds.azure.plan import machines
+from gpuyard.cluster.failover import zones
 from gpuyard.graph import Ref
 from gpuyard.node import scripts
 from tests.azure.helpers import (
@@ -14,10 +18,11 @@ from tests.azure.helpers import (
     RESERVATION,
     attributes_of,
     compiled,
+    finding,
     graph,
     report,
 )
-from tests.support import EXAMPLES, KEY, evaluated, graph_of
+from tests.support import EXAMPLES, KEY, ROOT, evaluated, graph_of
 
 SET, VM = "linux_virtual_machine_scale_set", "linux_virtual_machine"
 T4 = {"gpus": "T4:1"}
@@ -100,7 +105,6 @@ def test_an_edit_to_our_scripts_changes_only_what_is_ignored(monkeypatch):
         ({"machine": "NC24ads_A100_v4", "gpus": None}, {}, False),
         ({"image": IMAGE}, {}, False),
         ({}, {"network": {"cidr": "10.9.0.0/16"}}, False),
-        ({}, {"access": ACCESS | {"via": "public"}}, False),
     ],
 )
 def test_what_a_scale_set_cannot_change_makes_another(edit, keys, same_set):
@@ -140,12 +144,10 @@ def test_nodes_admit_each_other_and_the_jump_host_and_nobody_else():
 @pytest.mark.parametrize("via", ["jumphost", "public", "direct"])
 def test_each_way_in_has_one_way_out(via):
     ranges = ["203.0.113.0/24", "198.51.100.7/32"]
-    built = graph(pools={"a": T4, "b": STATIC}, access=ACCESS | {"via": via, "ssh_from": ranges})
+    built = graph(pools={"b": STATIC}, access=ACCESS | {"via": via, "ssh_from": ranges})
     addresses = {one.name for one in built.of_type("azurerm_public_ip")}
     wanted = {"jumphost": {"nat", "jumphost"}, "public": {"pool_b_0"}, "direct": {"nat"}}
     assert addresses == wanted[via]
-    [interface] = attributes_of(built, SET)["network_interface"]
-    assert ("public_ip_address" in interface["ip_configuration"][0]) == (via == "public")
     assert (("Allow", ranges, "22") in inbound(built, "pool_b")) == (via != "jumphost")
     node = built.resources[f"azurerm_{VM}.pool_b_0"]
     assert "azurerm_network_interface_security_group_association.pool_b_0" in node.depends_on
@@ -167,11 +169,8 @@ def test_spot_and_reservations():
     pools = {"a": T4 | spot, "b": STATIC | spot, "c": T4 | spot | ranged, "d": reserved}
     built = graph(pools=pools, zone=1)
     a, c, d = (attributes_of(built, SET, f"pool_{name}") for name in "acd")
-    assert (a["eviction_policy"], "spot_restore" in a, "spot_restore" in c) == (
-        "Delete",
-        True,
-        False,
-    )
+    assert (a["eviction_policy"], a["spot_restore"]["enabled"]) == ("Delete", True)
+    assert c["spot_restore"] == a["spot_restore"]  # a change of it would replace the set
     assert attributes_of(built, VM, "pool_b_0")["eviction_policy"] == "Deallocate"
     assert (d["capacity_reservation_group_id"], d["single_placement_group"]) == (RESERVATION, False)
 
@@ -217,3 +216,59 @@ def test_a_pinned_image_is_used_and_outdates_no_node():
     old, new = (attributes_of(one.graph(), SET) for one in (first, report(T4, record).require()))
     assert new["source_image_reference"]["version"] == "24.4.2026"
     assert json.dumps(old["tags"], default=evaluated) == json.dumps(new["tags"], default=evaluated)
+
+
+@pytest.mark.parametrize("size", ["Standard_D8s_v5", "Standard_NC8as_T4_v3"])
+def test_a_catalog_that_learns_a_size_changes_nothing(size, monkeypatch):
+    pools = {"a": {"machine": size}, "b": {"machine": size, "group": "static"}}
+    with monkeypatch.context() as patch:
+        for table in ("_machines", "_series"):
+            rows = getattr(CATALOG, table).items()
+            rest = {key: row for key, row in rows if not size.lower().endswith(key.lower())}
+            patch.setattr(CATALOG, table, rest)
+        first = compiled(pools=pools)
+        before = first.graph()
+    assert not first.blueprint.pools["a"].machine.known
+    after = report(None, first.blueprint.record, pools=pools).require().graph()
+    for kind, label, key in (
+        (SET, "pool_a", "name"),
+        (SET, "pool_a", "network_interface"),
+        ("network_interface", "pool_b_0", "accelerated_networking_enabled"),
+    ):
+        assert attributes_of(before, kind, label)[key] == attributes_of(after, kind, label)[key]
+
+
+def test_a_sizes_name_gives_its_series():
+    every = (*CATALOG.machines(), *CATALOG.cpu_machines())
+    pairs = {(machines.series(one), CATALOG.family(one)) for one in every}
+    assert len(pairs) == len({named for named, _ in pairs}) == len({own for _, own in pairs})
+
+
+def test_failover_tries_the_zones_that_the_catalog_lacks_one_at_a_time():
+    first = compiled({"gpus": "A100-80GB:1"})
+    assert first.blueprint.pools["p"].zones == ("3",)
+    for failed, following in (({"3"}, ("1",)), ({"3", "1"}, ("2",))):
+        assert zones.zones_in(zones.elsewhere(first, {"p": failed}, {"p"}), "p") == following
+    assert zones.elsewhere(first, {"p": {"1", "2", "3"}}, {"p"}) is None
+
+
+@pytest.mark.parametrize("region", ["eastus", ["eastus", "westus2"]])
+def test_zone_none_names_no_zone(region):
+    built = graph(pools={"a": T4, "b": STATIC}, zone="none", region=region)
+    assert not any({"zone", "zones"} & one.attributes.keys() for one in built)
+
+
+@pytest.mark.parametrize(("old", "new"), [("none", None), ("none", 1), (1, "none")])
+def test_a_data_disk_neither_enters_a_zone_nor_leaves_it(old, new):
+    storage = {"work": {"type": "disk", "size": 64}}
+    record = compiled(STATIC, zone=old, storage=storage).blueprint.record
+    assert report(STATIC, record, zone=old, storage=storage).ok
+    assert finding(report(STATIC, record, zone=new, storage=storage), "disk-zone").at == ("zone",)
+
+
+def test_a_container_gets_the_images_settings_for_nccl():
+    show = 'share_read_only() { echo "$@"; }; fabric_options'
+    hooks = (ROOT / "src/gpuyard/clouds/azure/node.sh").read_text()
+    script = scripts.library(hooks, frozenset({"fabric_options"})) + "\n" + show
+    said = subprocess.run(["bash"], input=script, capture_output=True, text=True, check=True)
+    assert said.stdout.split() == ["/etc/nccl.conf", "/opt/microsoft"]

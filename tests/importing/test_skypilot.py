@@ -70,6 +70,12 @@ def test_a_task_becomes_a_pool_a_job_and_storage():
         ),
         ("cloud: aws", "aws", {"machine": "m6i.2xlarge"}, []),
         ("infra: azure/northcentralus, gpus: T4", "azure", {"gpus": "T4:1"}, []),
+        (
+            "cloud: azure, instance_type: Standard_NC16as_T4_v3, gpus: T4",
+            "azure",
+            {"machine": "Standard_NC16as_T4_v3"},
+            [],
+        ),
         ("cloud: azure, cpus: 4", "azure", {"machine": "Standard_D4s_v5"}, []),
         ("cloud: aws, cpus: 4, memory: 8x", "aws", {"machine": "r6i.xlarge"}, []),
         (
@@ -252,3 +258,16 @@ def test_a_value_that_an_entry_overrides_or_that_has_the_wrong_form_says_so():
     keys = Result("resources: {use_spot: true, any_of: [{use_spot: false}]}\nrun: [ls]").keys
     assert keys["resources.use_spot"].reason == "the chosen entry has its own"
     assert keys["run[0]"].reason == "this value cannot be read"
+
+
+def test_a_blob_container_is_mounted_and_chooses_azure():
+    mounts = "{/a: 'https://lab.blob.core.windows.net/voices/clean', /b: {name: out}}"
+    result = Result(f"resources: {{gpus: T4}}\nfile_mounts: {mounts}\nrun: hostname")
+    assert (result.ok, result.spec["cloud"]) == (True, "azure")
+    assert [one["url"] for one in result.spec["storage"].values()] == ["az://lab/voices/clean"]
+    assert "needs its storage account" in repr(result.imported.keys)
+
+
+def test_a_gpu_that_needs_another_image_is_not_called_unsold():
+    result = Result("resources: {cloud: azure, gpus: A10}\nrun: hostname")
+    assert "needs an image with the GRID driver" in repr(result.keys["resources.gpus"])

@@ -45,6 +45,8 @@ def slurm_spec(cloud, via="direct", **keys):
     if (cloud, via) == ("openstack", "jumphost"):
         access["jumphost"] = {"machine": "tiny"}
     spec = {"name": "lab", "cloud": cloud, "scheduler": "slurm", "access": access}
+    if (cloud, via) == ("azure", "public"):  # it is refused for a scale set
+        keys = {"pools": {"own": _CLOUDS[cloud]["pools"]["own"]}} | keys
     return {
         key: value for key, value in (spec | _CLOUDS[cloud] | keys).items() if value is not None
     }

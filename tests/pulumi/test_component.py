@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pulumi
@@ -13,8 +14,9 @@ from pulumi import Output, ResourceOptions
 
 import gpuyard
 from gpuyard.pulumi import GpuCluster
+from gpuyard.pulumi import program as exported
 from tests.pulumi import engine, specs
-from tests.support import EXAMPLES, ROOT
+from tests.support import EXAMPLES, ROOT, graph_of
 
 PROVIDER = "pulumi:providers:aws"
 
@@ -215,3 +217,27 @@ def test_on_azure_a_provider_of_the_users_is_refused_since_it_would_reimage_node
     with pytest.raises(gpuyard.GpuyardError, match="reimage running nodes") as refusal:
         engine.run(program)
     assert not refusal.value.run.by_address("bert")
+
+
+AZURE = {"cloud": "azure", "region": "eastus"}
+
+
+def test_an_export_reads_the_subscription_by_the_key_that_the_sdk_reads():
+    graph = graph_of(specs.small(**AZURE, pools={"p": {"gpus": "T4:1"}}))
+    text = "".join(exported.project("lab", graph).values())
+    [key] = re.findall(r'pulumi.Config\("azure"\).get\("(\w+)"\)', text)
+    folder = Path(find_spec("pulumi_azure").origin).parent
+    assert f"__config__.get('{key}')" in (folder / "config/vars.py").read_text()
+
+
+def test_a_vault_that_is_not_found_is_named(monkeypatch):
+    answer = engine._Engine.call
+
+    def nothing(self, args):
+        found = answer(self, args)
+        return found | args.args | {"resources": []} if "resources" in found else found
+
+    monkeypatch.setattr(engine._Engine, "call", nothing)
+    pool = {"gpus": "T4:1", "secrets": {"A": "https://team.vault.azure.net/secrets/a"}}
+    with pytest.raises(Exception, match=r"found no Microsoft\.KeyVault/vaults named team"):
+        engine.run(lambda: GpuCluster("lab", specs.small(**AZURE, pools={"p": pool})))

@@ -293,7 +293,8 @@ def test_the_drawn_spec_with_the_most_that_no_example_has(cloud, tmp_path):
 )
 def test_slurm(cloud, tmp_path):
     """An example has it on AWS too. With no account, Google's project is not known at first."""
-    run = assert_engines_agree(slurm_spec(cloud, "public", account=None), tmp_path, previews=True)
+    via = "direct" if cloud == "azure" else "public"
+    run = assert_engines_agree(slurm_spec(cloud, via, account=None), tmp_path, previews=True)
     groups = run.of("gcp:compute/regionInstanceGroupManager:RegionInstanceGroupManager")
     assert len(groups) == (2 if cloud == "gcp" else 0)
     for group in groups:

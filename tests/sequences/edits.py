@@ -75,7 +75,8 @@ def rename_pool(draw, spec):
 
 def change_via(draw, spec):
     access = spec["access"]
-    access["via"] = "jumphost" if access.get("via") == "public" else "public"
+    other = "direct" if spec["cloud"] == "azure" else "public"  # refused for a scale set
+    access["via"] = "jumphost" if access.get("via") == other else other
     access.pop("jumphost", None)
     if spec["cloud"] == "openstack" and access["via"] == "jumphost":
         access["jumphost"] = {"machine": "small"}

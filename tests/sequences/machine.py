@@ -299,7 +299,7 @@ class Sequence(RuleBasedStateMachine):
                 continue
             lost = sum(one.design.pool == pool and one.id in self.used for one in done.machines)
             if pool is None:
-                assert self.applied["access"].get("via") == "public"
+                assert self.applied["access"].get("via") in ("public", "direct")
             elif pool not in pools:
                 assert pools.keys() <= self.settled_pools, f"{pool} was renamed without consent"
             else:

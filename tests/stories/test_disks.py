@@ -1,6 +1,7 @@
 """Data disks, and a static node that changes its machine or its boot disk."""
 
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 
@@ -10,7 +11,7 @@ from gpuyard.clouds.aws.live.account import AwsAccount
 from gpuyard.clouds.azure.live.account import AzureAccount
 from gpuyard.clouds.gcp.live.account import GcpAccount
 from gpuyard.clouds.openstack.live.account import OpenStackAccount
-from gpuyard.cluster.operations import protection
+from gpuyard.cluster.operations import losses, protection
 from gpuyard.engine import Change
 from tests.fake.account import FakeAccount
 from tests.fake.world import Killed
@@ -93,8 +94,36 @@ def test_azure_restarts_a_static_node_for_a_larger_boot_disk_but_no_member(world
     with pytest.raises(Declined, match=f"end job {job}"):
         cluster.up()
     plan = shown(cluster.up, force=True)
-    assert "for a restart with a larger boot disk" in views.plan(plan)
+    assert "for a restart with a larger disk" in views.plan(plan)
     assert ([node.pool for node in plan.ends.stops], world.ids()) == (["pets"], before)
+
+
+@pytest.mark.parametrize(
+    ("tier", "size", "restarts"),
+    [("premium_lrs", 4095, False), ("premium_lrs", 4096, True), ("PremiumV2_LRS", 4096, False)],
+)
+def test_azure_restarts_a_node_for_a_data_disk_of_4_tib(world, jobs, tier, size, restarts):
+    lab = Lab("azure")
+    Cluster(box(lab, {"tier": tier})).up()
+    job, cluster = jobs.start(world.machines("box")), Cluster(box(lab, {"tier": tier, "size": size}))
+    with pytest.raises(Declined, match=f"end job {job}") if restarts else nullcontext():
+        cluster.up()
+    if restarts:
+        assert [node.pool for node in shown(cluster.up, force=True).ends.stops] == ["box"]
+    assert not cluster.plan().ends.stops
+
+
+@pytest.mark.parametrize("command", ["up", "down"])
+def test_a_node_is_shut_down_first_where_its_disk_would_be_pulled(lab, world, monkeypatch, command):
+    kept = {"protect": True}
+    Cluster(box(lab, kept)).up()
+    [node], stop, stopped = world.machines("box"), FakeAccount.stop, []
+    monkeypatch.setattr(FakeAccount, "stop", lambda *a: stopped.append(a[1].id) or stop(*a))
+    cluster = Cluster(box(lab, kept, setup="true"))
+    cluster.up(replace=["box"]) if command == "up" else cluster.down()
+    assert stopped == [node.id] * (lab.name == "azure")
+    assert node not in world.machines("box")
+    assert len(disks(lab, world)) == 1
 
 
 @pytest.mark.parametrize("size", [200, 300])
@@ -258,3 +287,10 @@ def test_what_an_edit_does_to_a_stopped_pool_by_each_cloud_s_rules(lab, world, m
     starts = first or (edit == "machine" and lab.name != "azure")
     assert (bool(running(world, "box")), plan.stopped) == (starts, [] if starts else ["box"])
     assert Cluster(edited).plan().empty
+
+
+def test_another_machine_for_the_jump_host_is_a_restart_on_aws():
+    jumphost = Mock(billed=True)
+    census = Mock(of={"jumphost": [jumphost]}.get)
+    change = Change("aws_instance.jumphost", "update", ("instance_type",))
+    assert losses.restarted_by([change], Lab("aws").cloud, census) == [jumphost]

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from gpuyard import Cluster, Declined
+from gpuyard import Cluster, Declined, SpecError
 from gpuyard.cli import views
 from gpuyard.provider.account import NodeState
 from gpuyard.remote.fleet import PARALLEL
@@ -178,6 +178,10 @@ def test_a_group_whose_members_would_be_out_of_reach_is_replaced(grouped, world,
         path.write_text(json.dumps(record))
         assert Cluster(spec).plan().empty
     spec["access"] |= access
+    if grouped.name == "azure" and "via" in access:
+        with pytest.raises(SpecError, match="Basic public addresses"):
+            Cluster(spec).up(replace=["herd", "jumphost"])
+        return
     with pytest.raises(Declined, match="--replace herd"):
         Cluster(spec).up(replace=["jumphost"])
     Cluster(spec).up(replace=["herd", "jumphost"])

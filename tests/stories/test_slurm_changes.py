@@ -368,7 +368,8 @@ def test_a_job_goes_to_the_partition_with_gpus_though_it_has_no_nodes(grouped, w
 
 
 def test_another_way_in_keeps_home_and_leaves_the_controller_reachable(grouped, world, slurm):
-    spec = grouped.slurm(train={"nodes": 1})
+    group = "static" if grouped.name == "azure" else None  # its scale sets are never public
+    spec = grouped.slurm(train={"nodes": 1, "group": group})
     Cluster(spec).up()
     disk, public = home(world, grouped), spec | {"access": spec["access"] | {"via": "public"}}
     Cluster(public).up(replace=["controller", "train"])

@@ -80,6 +80,10 @@ class Catalog(ABC):
     """The cloud's name in the price feed, if it is in it."""
     feed_is_optional = False
     """Whether a user's copy of the feed may lack it, as those made for an earlier release do."""
+    zones_are_a_guess = False
+    """Whether each account numbers the zones in its own way, so that only a region is certain."""
+    no_zone: str | None = None
+    """The `zone` that asks for none, where a region with zones allows that."""
 
     @abstractmethod
     def machines(self) -> Sequence[Machine]:
@@ -135,6 +139,10 @@ class Catalog(ABC):
 
     def sells(self, machine: Machine, region: str, zones: Sequence[str] = ()) -> bool:
         """False only where the data says that none of `zones`, or else no zone, sells it."""
+        return self.lists(machine, region, () if self.zones_are_a_guess else zones)
+
+    def lists(self, machine: Machine, region: str, zones: Sequence[str]) -> bool:
+        """The same, with a guess taken at its word: for choosing a zone, not for refusing one."""
         sold = self.zones(machine, region)
         if sold is None:
             return True

@@ -21,7 +21,7 @@ from gpuyard import files
 
 MARKETS = ("on-demand", "spot")
 _API = "@"
-_PLACING = ("GPUYARD_PRICES", "GPUYARD_CACHE", "XDG_CACHE_HOME", "HOME")
+_PLACING = ("GPUYARD_PRICES", *files.CACHE_VARIABLES)
 
 Rates = Mapping[str, Mapping[str, float]]
 """USD an hour, by market and then by region."""

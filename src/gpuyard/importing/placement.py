@@ -120,7 +120,7 @@ def place(
         cloud = _clouds(requests[0], draft.options)[0]
         regions = _regions(requests[0], cloud, draft.options) or [cloud.catalog.main_region]
         placement = Placement(requests[0], cloud, regions[0] or None, None)
-        _write_as_asked(draft, requests[0])
+        _write_as_asked(draft, requests[0], cloud)
     _write_place(draft, placement)
     return placement
 
@@ -244,7 +244,8 @@ def _write_machine(draft: Draft, match: Match) -> None:
         draft.put((*POOL, "gpus"), gpus, *gpu.origins, but=but)
 
     at = (*POOL, "machine")
-    named = [node for node in request.machines if node.word == machine.name]
+    find = clouds.get(match.offer.cloud).catalog.find
+    named = [n for n in request.machines if (one := find(n.word)) and one.name == machine.name]
     for node in request.machines:
         if node not in named:
             node.drop(ONE_OF_A_LIST if named else "the chosen cloud has no such machine")
@@ -268,14 +269,17 @@ def _write_machine(draft: Draft, match: Match) -> None:
         draft.put(at, match.market, origin)
 
 
-def _write_as_asked(draft: Draft, request: Request) -> None:
+def _write_as_asked(draft: Draft, request: Request, cloud: Cloud) -> None:
     """What no catalog has is written all the same, so that `check` refuses it with its hints."""
     draft.data.setdefault("pools", {}).setdefault(POOL[-1], {})
     if request.machines:
         draft.copy((*POOL, "machine"), request.machines[0])
     if (gpu := request.gpu) and gpu.models:
         gpus = f"{gpu.models[0]}:{math.ceil(gpu.count.low) or 1}"
-        draft.put((*POOL, "gpus"), gpus, *gpu.origins, but="no catalog has it here")
+        alike = (one for one in cloud.catalog.machines() if one.gpu == gpu.models[0])
+        lacks = next(filter(None, map(cloud.catalog.image_lacks, alike)), None)
+        but = f"it needs an image with {lacks}" if lacks else "no catalog has it here"
+        draft.put((*POOL, "gpus"), gpus, *gpu.origins, but=but)
     if request.market_origin:
         draft.put((*POOL, "capacity"), request.market, request.market_origin)
     for node in (*request.machines, *request.size_origins, *(gpu.origins if gpu else ())):

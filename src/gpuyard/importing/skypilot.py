@@ -38,7 +38,8 @@ RUNTIME = Runtime(
 WORKDIR = "~/sky_workdir"
 DEFAULT_DISK = 256
 DEFAULT_CPUS = 8
-_STORES = {"s3": "s3://", "gcs": "gs://"}
+_STORES = {"s3": "s3://", "gcs": "gs://", "azure": "az://"}
+_BLOB_HOST = re.compile(r"^https://([a-z0-9]+)\.blob\.core\.windows\.net/", re.IGNORECASE)
 _MODEL_VARIABLES = ("MODEL_NAME", "MODEL_ID", "MODEL", "MODEL_PATH")
 _REASONS = {
     "config": "these are settings of SkyPilot itself",
@@ -128,7 +129,7 @@ def _place(draft: Draft, shared: Node, mounts: Node) -> tuple[Resources, Placeme
     alternatives = [Resources(shared, entry) for entry in entries]
     requests = [(one, request) for one in alternatives for request in _requests(one)]
     ordered = bool(shared["ordered"]) or isinstance(shared["accelerators"].value, list)
-    urls = [_STORES.get(str(text).lower(), str(text)) for _, text in leaves(mounts.value)]
+    urls = [_STORES.get(str(text).lower(), _url(str(text))) for _, text in leaves(mounts.value)]
     placement = place(draft, [request for _, request in requests], ordered, urls)
     return next(one for one, request in requests if request is placement.request), placement
 
@@ -273,15 +274,23 @@ def _mount(task: Task, path: str, mount: Node) -> None:
         node.drop_rest("gpuyard neither creates nor deletes a bucket")
 
 
+def _url(source: str) -> str:
+    """SkyPilot names a container on Azure by its HTTPS address."""
+    return _BLOB_HOST.sub(lambda host: f"az://{host[1].lower()}/", source)
+
+
 def _bucket(task: Task, path: str, mount: Node) -> None:
     draft, cloud = task.draft, task.placement.cloud
     source = mount["source"] if mount.is_mapping else mount
     name, store, mode = mount["name"], mount["store"], mount["mode"]
     remote = "://" in source.text
     scheme = _STORES.get(store.word, "other://") if store else cloud.bucket_scheme
-    url = source.text if remote else f"{scheme}{name.text}"
+    url = _url(source.text) if remote else f"{scheme}{name.text}"
     if not (cloud.bucket_scheme and url.startswith(cloud.bucket_scheme)):
         mount.drop(f"nodes on {cloud.title} mount only that cloud's buckets")
+        return
+    if not remote and scheme == _STORES["azure"]:
+        mount.drop("a container needs its storage account; add it as az://ACCOUNT/CONTAINER")
         return
     if mount.text and re.search(r"://.*/.*\.\w{1,8}$", url):
         mount.drop("a single object cannot be mounted; mount its folder, or fetch it in setup")

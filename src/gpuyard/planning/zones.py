@@ -22,11 +22,11 @@ def place(
     """The home zone, and the pools with their zones."""
     catalog = cloud.catalog
     allowed = list(dict.fromkeys(spec.zone or catalog.regions().get(spec.region, ())))
-    if not allowed:
+    if not allowed or catalog.no_zone in allowed:
         return None, dict(pools)
 
     def sells(machine: Machine, zone: str) -> bool:
-        return catalog.sells(machine, spec.region, [zone])
+        return catalog.lists(machine, spec.region, [zone])
 
     def suits(pool: PoolPlan, zone: str) -> bool:
         return all(sells(machine, zone) for machine in pool.machines)

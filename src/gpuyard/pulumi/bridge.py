@@ -14,7 +14,7 @@ from pulumi import Output, ResourceOptions
 from gpuyard.errors import GpuyardError, needs_extra
 from gpuyard.graph import Base64, Digest, Json, Template, without_none
 from gpuyard.provider.pulumi import Kind
-from gpuyard.pulumi.calls import Block, Call, Calls, Listed, Parsed, Read, table_key
+from gpuyard.pulumi.calls import Block, Call, Calls, Listed, Parsed, Read, camel, table_key
 from gpuyard.pulumi.placeholders import Placeholders
 
 # Settings of a provider that most resources can also be given one by one.
@@ -44,8 +44,7 @@ class Bridge:
         sdk = self.calls.sdk
         config, settings = pulumi.Config(sdk.name), {}
         for name, kind in sdk.shape("provider").inputs.items():
-            first, *others = name.split("_")
-            key = first + "".join(word.capitalize() for word in others)
+            key = camel(name)
             if (text := pulumi.runtime.get_config(config.full_key(key))) is not None:
                 value = _setting(config.full_key(key), kind, text)
                 secret = pulumi.runtime.is_config_secret(config.full_key(key))
@@ -94,8 +93,8 @@ class Bridge:
         match value:
             case str():
                 return self.placeholders.swapped(value)
-            case Read(address, steps, as_text) if value.shadowed:
-                return self.made[address].apply(lambda found: _follow(found, [*steps], as_text))
+            case Read(address) if value.shadowed:
+                return self.made[address].apply(lambda found: self._among(found, value))
             case Read(address, steps, as_text):
                 first, *rest = steps
                 found = getattr(self.made[address], str(first))
@@ -121,6 +120,14 @@ class Bridge:
             case list():
                 return [self.value(item) for item in value]
         return value
+
+    def _among(self, found: Any, read: Read) -> Any:
+        """A search that finds nothing is no error to the provider, and no preflight runs here."""
+        if found.resources == []:
+            [call] = (one for one in self.calls.calls if one.resource.address == read.address)
+            message = f"found no {call.arguments['type']} named {found.name}"
+            raise GpuyardError(message, "correct the name, or get the right to read it")
+        return _follow(found, [*read.steps], read.as_text)
 
     def _text(self, *parts: Any) -> Output[str]:
         """Mocks that return only a resource's inputs leave every other attribute None."""

@@ -112,10 +112,10 @@ def _ignored(path: str, fields: Mapping[str, Kind], where: str) -> str:
         return name
     if not isinstance(block := fields[name], dict):
         raise GpuyardError(f"{where}: {key} is no lone block in Pulumi's SDK")
-    return _camel(f"{name}.{_ignored(inner, block, where)}")
+    return camel(f"{name}.{_ignored(inner, block, where)}")
 
 
-def _camel(name: str) -> str:
+def camel(name: str) -> str:
     return re.sub(r"_(.)", lambda at: at[1].upper(), name)
 
 

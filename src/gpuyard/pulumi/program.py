@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuyard.graph import Base64, Digest, Graph, Json, Resource, Template
 from gpuyard.provider.pulumi import PULUMI
-from gpuyard.pulumi.calls import Block, Call, Calls, Listed, Parsed, Read, translate
+from gpuyard.pulumi.calls import Block, Call, Calls, Listed, Parsed, Read, camel, translate
 
 WIDTH = 100
 INDENT = "    "
@@ -39,6 +39,12 @@ def nested(output, *steps):
         return value
 
     return output.apply(follow)
+
+
+def some(search):
+    if search.resources == []:
+        raise LookupError("found no resource named " + search.name)
+    return search
 
 
 def numeral(number):
@@ -173,7 +179,7 @@ class _Printer:
 
     def _provider(self) -> _Code:
         sdk = self.sdk
-        from_config = {sdk.account: f'pulumi.Config("{sdk.name}").get("{sdk.account}")'}
+        from_config = {sdk.account: f'pulumi.Config("{sdk.name}").get("{camel(sdk.account)}")'}
         settings = {**from_config, **self._fields(self.calls.settings)}
         return _invocation(f"{sdk.name}.Provider", [_quoted(self.name)], **settings)
 
@@ -206,7 +212,7 @@ class _Printer:
                 first, *rest = steps
                 read = f"{self.variables[address]}.{first}"
                 if value.shadowed:
-                    read, rest = self.variables[address], [*steps]
+                    read, rest = f"{self.variables[address]}.apply(some)", [*steps]
                 if rest:
                     read = _flat(_invocation("nested", [read, *map(self._value, rest)]))
                 return read + (".apply(numeral)" if as_text else "")

@@ -403,7 +403,9 @@ class Spec(Section):
     name: Name = Field(description="Lower-case letters, digits and hyphens.")
     cloud: LowerWord = Field(description="`aws`, `azure`, `gcp`, `openstack`, a list or `any`.")
     region: Word = Field(description="The cloud's region. Or a list, a pattern, or `any`.")
-    zone: Words = key("A zone, or a list. Unset: chosen from where the machine is sold.", ())
+    zone: Words = key(
+        "A zone, or a list; on Azure also `none`. Unset: chosen from where the machine is sold.", ()
+    )
     account: Word | None = key(
         "The AWS profile, Azure subscription id, GCP project or clouds.yaml entry. "
         "For several clouds: `{CLOUD: NAME}`."

@@ -1,5 +1,6 @@
 """Azure's sizes, zones and list prices. `tools/azure_catalog.py` writes where they are sold."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
@@ -11,6 +12,8 @@ from gpuyard.catalog.refreshed import Refreshed
 
 PREFIX = "Standard_"
 INFINIBAND = "infiniband"
+NO_ZONE = "none"
+_AMD = re.compile(r"_(mi\d+x?|v620|v710)_", re.IGNORECASE)
 
 
 class Offer(NamedTuple):
@@ -30,6 +33,8 @@ class AzureCatalog(Catalog):
     main_region = "eastus"
     feed = "azure"
     feed_is_optional = True
+    zones_are_a_guess = True
+    no_zone = NO_ZONE
 
     @cached_property
     def _facts(self) -> Any:
@@ -121,7 +126,7 @@ class AzureCatalog(Catalog):
         return [*([exact] if exact else []), *super().gpu_names(machine)]
 
     def image_lacks(self, machine: Machine) -> str | None:
-        return self._row(machine).get("needs")
+        return "AMD's driver" if _AMD.search(machine.name) else self._row(machine).get("needs")
 
     def lacks_spot(self, machine: Machine, region: str) -> bool:
         offer = self._offer(machine, region)
@@ -144,6 +149,8 @@ class AzureCatalog(Catalog):
             return Price(quote.hourly, f"{what}, {quote.origin}", quote.day, market)
         if not (hourly := prices.rate(machine.name, region, market)):
             return None
+        if market == "spot" and hourly == prices.rate(machine.name, region, "on-demand"):
+            return None
         return Price(hourly, f"{what}, fetched {prices.fetched}", prices.fetched, market)
 
     def _newest(self, machine: Machine, region: str, market: str) -> Price:
@@ -160,6 +167,9 @@ class AzureCatalog(Catalog):
             places = [region] if market == "spot" else [region, self.main_region, *offers]
             rates = ((place, offers[place][column]) for place in places if place in offers)
             source, hourly = next((rate for rate in rates if rate[1]), (region, None))
+            # Where the source has no spot price, it repeats the on-demand one.
+            if market == "spot" and hourly and hourly == Offer(*offers[source]).on_demand:
+                hourly = None
         else:
             day, source = self._facts["prices"]["date"], self.main_region
             rate = self._facts["prices"]["hourly"].get(machine.name.removeprefix(PREFIX))

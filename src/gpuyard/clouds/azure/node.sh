@@ -75,6 +75,11 @@ registry_login() {
         printf %s "$answer" | json_field refresh_token
 }
 
+# The HPC image's nccl.conf names a topology file, which is a link into the same folder.
+fabric_options() {
+    share_read_only /etc/nccl.conf /opt/microsoft
+}
+
 # add_microsoft_source NAME PATH
 add_microsoft_source() {
     add_apt_source "$1" https://packages.microsoft.com/keys/microsoft.asc \

@@ -37,6 +37,9 @@ def elsewhere(compiled: Compiled, exhausted: Exhausted, new: Collection[str]) ->
         sold = all(cloud.catalog.sells(one, spec.region, [zone]) for one in pool.machines)
         return sold and zone not in exhausted.get(pool.name, ())
 
+    def listed(pool: PoolPlan, zone: str) -> bool:
+        return all(cloud.catalog.lists(one, spec.region, [zone]) for one in pool.machines)
+
     stuck = [p for p in pools.values() if set(p.zones) & set(exhausted.get(p.name, ()))]
     zonal = [s for s in blueprint.storage.values() if s.created and cloud.is_zonal(s.spec)]
     if any(pool.name not in new for pool in stuck):
@@ -46,6 +49,7 @@ def elsewhere(compiled: Compiled, exhausted: Exhausted, new: Collection[str]) ->
         # The file system is new and empty, so it moves too, with all the pools that are beside it.
         beside = [pool for pool in blueprint.node_pools.values() if home in pool.zones]
         homes = [zone for zone in allowed if all(suits(pool, zone) for pool in beside)]
+        homes.sort(key=lambda zone: not all(listed(pool, zone) for pool in beside))
         homes.sort(key=lambda zone: bool(cloud.missing_services(spec, zone)))
         moving = [*(pool.name for pool in beside), *(store.name for store in zonal)]
         if jumphost := blueprint.jumphost:
@@ -62,7 +66,10 @@ def elsewhere(compiled: Compiled, exhausted: Exhausted, new: Collection[str]) ->
             moves[_key(CONTROLLER)] = homes[:1]
     for pool in stuck:
         order = sorted(allowed, key=lambda zone: zone not in pool.zones)
-        if not (zones := [zone for zone in order if suits(pool, zone)][: len(pool.zones)]):
+        left = [zone for zone in order if suits(pool, zone)]
+        # Those that the catalog lacks go one at a time, so that a refusal costs no other zone.
+        zones = [zone for zone in left if listed(pool, zone)][: len(pool.zones)] or left[:1]
+        if not zones:
             return None
         moves.setdefault(_key(pool.name), zones)
     for disk in blueprint.stores("disk"):

@@ -46,9 +46,11 @@ def ends_of_update(
     cloud: Cloud,
     blueprint: Blueprint,
     before: Outputs | None,
+    growing: Sequence[Node] = (),
 ) -> Ends:
+    """`growing` are restarted for a larger data disk."""
     data = data_in(changes, cloud)
-    found = ends(census, machines, data, restarted_by(changes, cloud, census))
+    found = ends(census, machines, data, [*restarted_by(changes, cloud, census), *growing])
     if before and before.controller:
         staying = {name for name, pool in blueprint.pools.items() if pool.partition}
         going = {name for name, pool in before.pools.items() if pool.partition} - staying
@@ -82,10 +84,14 @@ def restarted_by(changes: Sequence[Change], cloud: Cloud, census: Census) -> lis
 
 
 def _in_place(changes: Sequence[Change], cloud: Cloud, attributes: set[str | None]) -> list[Change]:
-    """Those that update one of these attributes of a static node."""
+    """Those that update one of these attributes of a static node or the jump host."""
     updates = (one for one in changes if one.action == "update" and one.type in cloud.machine_types)
-    static = (one for one in updates if names.number_in(one.address) is not None)
-    return [one for one in static if attributes.intersection(one.attributes)]
+    single = (
+        one
+        for one in updates
+        if _owner(one) == names.JUMPHOST or names.number_in(one.address) is not None
+    )
+    return [one for one in single if attributes.intersection(one.attributes)]
 
 
 def _machines_at(change: Change, census: Census) -> list[Node]:

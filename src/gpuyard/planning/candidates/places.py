@@ -121,4 +121,5 @@ def beside_its_state(spec: Spec, known: Mapping[str, Cloud]) -> Spec | None:
 
 def has_zone(cloud: Cloud, region: str, zone: str) -> bool:
     named_after_it = re.fullmatch(f"{re.escape(region.lower())}-?[a-z]", zone.lower())
-    return bool(named_after_it) or zone.lower() in cloud.catalog.regions().get(region, ())
+    known = (*cloud.catalog.regions().get(region, ()), cloud.catalog.no_zone)
+    return bool(named_after_it) or zone.lower() in known

@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Any
 
 from gpuyard.catalog import Machine
-from gpuyard.clouds.azure.catalog import CATALOG
-from gpuyard.clouds.azure.live import grants
+from gpuyard.clouds.azure.catalog import CATALOG, NO_ZONE
+from gpuyard.clouds.azure.live import grants, rolls
 from gpuyard.clouds.azure.live.limits import Limits
 from gpuyard.clouds.azure.live.rest import Client, same, short
 from gpuyard.clouds.azure.plan import owners, topology
 from gpuyard.diagnostics import Code, Diagnostic, listed
 from gpuyard.graph import Graph, references
-from gpuyard.planning.blueprint import Blueprint
+from gpuyard.planning.blueprint import Blueprint, PoolPlan
 from gpuyard.planning.quotas import (
     BAD_RESERVATION,
     NOT_CHECKED,
@@ -58,6 +58,7 @@ def findings(
     yield from attempt("that you may assign roles", checks.roles())
     yield from attempt("what the zones offer", checks.offerings())
     yield from attempt("the quotas", checks.quotas())
+    yield from attempt("how the last roll ended", rolls.stopped(client, blueprint))
     for owner in owners.of(blueprint):
         yield from attempt(f"that {owner.name} exists", checks.owner(owner), owner.at)
     for consumer in consumers(blueprint):
@@ -124,7 +125,8 @@ class _Checks:
         for consumer in consumers(self.blueprint):
             machine, running = consumer.machine, bool(self.nodes_of(consumer))
             if self.limits.is_offered(machine):
-                yield from unsold(consumer, self.limits.zones(machine), running)
+                # A restriction on zones does not bind a machine that asks for none.
+                yield from unsold(consumer, self.limits.zones(machine) or [NO_ZONE], running)
                 continue
             hint = "try another region or machine, or ask Azure's support for access to it"
             report = NOT_IN_ZONE.warning if running else NOT_IN_ZONE.error
@@ -133,6 +135,7 @@ class _Checks:
     def quotas(self) -> Iterator[Diagnostic]:
         needs: dict[Quota, list[Need]] = defaultdict(list)
         own: Counter[Quota] = Counter()
+        rolling: dict[Quota, list[tuple[PoolPlan, int]]] = defaultdict(list)
         # A reservation has taken its quota already.
         for consumer in (one for one in consumers(self.blueprint) if not _reservation(one)):
             each = self.limits.vcpus(consumer.machine)
@@ -142,10 +145,13 @@ class _Checks:
                 yield NOT_CHECKED.warning(consumer.at, message, QUOTAS_PAGE)
             for quota in filter(None, quotas):
                 needs[quota].append(consumer.needs(each))
+                if consumer.pool and consumer.pool.balanced:
+                    rolling[quota].append((consumer.pool, each))
                 own[quota] += sum(self._holds(node, consumer, quota) for node in self.nodes)
         for quota, wanted in needs.items():
             held = replace(quota, own=min(own[quota], quota.used))
             yield from shortfall(held, wanted, lambda amount: QUOTAS_PAGE)
+            yield from rolls.short_of_quota(held, wanted, rolling[quota])
 
     def _holds(self, node: Node, consumer: QuotaConsumer, quota: Quota) -> int:
         """A pool's nodes may be of the machine that it had before."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuyard.clouds.azure.plan import balancer, disks, images, login, network
+from gpuyard.clouds.azure.plan import balancer, disks, images, login, machines, network
 from gpuyard.clouds.azure.plan.firewall import Firewall
 from gpuyard.clouds.azure.plan.network import Network
 from gpuyard.clouds.azure.plan.roles import IDENTITY_TAG, Identity
@@ -125,7 +125,7 @@ class Interface:
             pool,
             name=blueprint.name(*parts, varies_with=[subnet, *place(blueprint)]),
             ip_configuration=[configuration],
-            accelerated_networking_enabled=bool(pool and pool.machine.known),
+            accelerated_networking_enabled=bool(pool and machines.accelerated(pool.machine)),
         )
         return cls(resource, address)
 

@@ -1,7 +1,6 @@
 """Scale sets, with Uniform orchestration."""
 
-from gpuyard.clouds.azure.catalog import CATALOG
-from gpuyard.clouds.azure.plan import autoscale, balancer, compute, images, network
+from gpuyard.clouds.azure.plan import autoscale, balancer, compute, images, machines
 from gpuyard.clouds.azure.plan.balancer import Front
 from gpuyard.clouds.azure.plan.firewall import Firewall
 from gpuyard.clouds.azure.plan.network import Network
@@ -22,7 +21,7 @@ def name_of(blueprint: Blueprint, pool: PoolPlan) -> str:
         *compute.place(blueprint),
         pool.zones,
         pool.fabric,
-        CATALOG.family(pool.machine),
+        machines.series(pool.machine),
         images.lineage(pool.image),
         balancer.moved_by(blueprint, pool),
         pool.partition,
@@ -42,7 +41,8 @@ def build(
     """Add the scale set, and return the pool's outputs."""
     pool, name = launch.pool, name_of(site.blueprint, launch.pool)
     sized_by_others = pool.autoscaled or pool.elastic
-    restores = pool.spec.capacity.kind == "spot" and not sized_by_others
+    # A change of this replaces the set. Azure itself turns it off while the set autoscales.
+    restores = pool.spec.capacity.kind == "spot" and not pool.elastic
     group = site.add(
         SCALE_SET,
         pool.label,
@@ -56,12 +56,13 @@ def build(
         overprovision=False,
         # InfiniBand joins only the members of one placement group.
         single_placement_group=bool(pool.fabric),
+        # Microsoft's HPC recipes pair 1 with a single group, though its page on zones forbids it.
         platform_fault_domain_count=1 if pool.fabric or pool.zones else None,
         # With the provider's features, this keeps a changed model from running nodes.
         upgrade_mode="Manual",
         spot_restore={"enabled": True, "timeout": "PT1H"} if restores else None,
         os_disk=compute.os_disk(compute.boot_disk(pool)),
-        network_interface=[_interface(site.blueprint, net, firewall, launch, front)],
+        network_interface=[_interface(net, firewall, launch, front)],
         tags={REVISION_TAG: launch.revision, **launch.tags},
         depends_on=launch.after,
         ignore_changes=["instances"] if sized_by_others else [],
@@ -71,6 +72,7 @@ def build(
     )
     if front:
         group.attributes |= without_none(front.group_settings(launch.user_data, launch.revision))
+        group.update_minutes = balancer.roll_minutes(pool)
     if pool.autoscaled:
         autoscale.build(site, pool, group)
     return {
@@ -93,24 +95,18 @@ def _held_user_data(graph: Graph, launch: compute.Launch) -> Text:
 
 
 def _interface(
-    blueprint: Blueprint,
-    net: Network,
-    firewall: Firewall,
-    launch: compute.Launch,
-    front: Front | None,
+    net: Network, firewall: Firewall, launch: compute.Launch, front: Front | None
 ) -> Value:
-    public: Value = {"name": "public", "idle_timeout_in_minutes": network.ADDRESS_IDLE_MINUTES}
     configuration: dict[str, Value] = {
         "name": "main",
         "primary": True,
         "subnet_id": net.nodes,
         "application_security_group_ids": [firewall.members["id"]],
-        "public_ip_address": [public] if blueprint.access.public_nodes else None,
     }
     return {
         "name": "main",
         "primary": True,
-        "enable_accelerated_networking": launch.pool.machine.known,
+        "enable_accelerated_networking": machines.accelerated(launch.pool.machine),
         "network_security_group_id": launch.security_group["id"],
         "ip_configuration": [{**configuration, **(front.ip_settings if front else {})}],
     }

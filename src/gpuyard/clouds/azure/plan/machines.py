@@ -69,9 +69,26 @@ def has_gpu(machine: Machine) -> bool:
     return bool(machine.gpu) or key_of(machine.name).startswith(("nc", "nd", "nv"))
 
 
+def series(machine: Machine) -> str:
+    """The name less its vCPUs, and less the letters for isolation and for the amount of memory.
+
+    It is read from the name, so that a catalog which learns a size changes nothing that runs.
+    """
+    key = key_of(machine.name)
+    if not (found := _SIZE.fullmatch(key)):
+        return key
+    return found["series"] + re.sub("[ilmt]", "", found["features"]) + key[found.end("features") :]
+
+
+def accelerated(machine: Machine) -> bool:
+    """Whether it gets accelerated networking, which older sizes may lack. Also by the name."""
+    generation = re.search(r"_v(\d+)$", key_of(machine.name))
+    return has_gpu(machine) or bool(generation and int(generation[1]) >= 5)
+
+
 def interchangeable(old: Machine, new: Machine) -> bool:
     """Series differ in their disk controller and temporary disk, which a VM cannot change."""
-    return old.known and new.known and CATALOG.family(old) == CATALOG.family(new)
+    return series(old) == series(new)
 
 
 def not_in_catalog(spec: Spec, at: KeyPath, name: str) -> Diagnostic:

@@ -13,6 +13,7 @@ from gpuyard.clouds.azure.plan.owners import Container
 from gpuyard.clouds.azure.plan.site import Site
 from gpuyard.diagnostics import (
     BAD_VALUE,
+    CONFLICT,
     MISSING_KEY,
     UNSUPPORTED,
     UNVERIFIED,
@@ -124,9 +125,18 @@ def build(site: Site, network: Network) -> Stores:
             stores.sources[name], share = _nfs(site, network, store)
             stores.ready.append(share)
     if site.blueprint.stores("lustre"):
-        # A server reconnects to its client. One of the user's may be anywhere in the network.
-        stores.rules.append(Rule("lustre", ["VirtualNetwork"], LUSTRE_PORTS))
+        # A server reconnects to its client.
+        stores.rules.append(Rule("lustre", _lustre_servers(site, network), LUSTRE_PORTS))
     return stores
+
+
+def _lustre_servers(site: Site, network: Network) -> list[Text]:
+    blueprint = site.blueprint
+    if not all(store.created for store in blueprint.stores("lustre")):
+        return ["VirtualNetwork"]  # the user's own may be anywhere in it
+    if blueprint.spec.network.id:
+        return [subnets.node_range(site, network)]
+    return [blueprint.subnets[key] for key in needs(blueprint)]
 
 
 def _lustre(site: Site, network: Network, store: StoragePlan) -> Resource:
@@ -214,12 +224,12 @@ def lustre_price(sku: str, gib: int, region: str) -> Price:
     skus = (f"{LUSTRE_SKU}{throughput}" for throughput in LUSTRE_STEPS)
     if not (hourly := dict(zip(skus, _LUSTRE_PRICES[priced_in], strict=True)).get(sku)):
         return Price(None, f"no list price for {sku} in the catalog")
-    return Price(hourly * gib, disks.listed(region, priced_in))
+    return Price(hourly * gib, disks.basis_in(region, priced_in))
 
 
 def nfs_price(gib: int, region: str) -> Price:
     priced_in = region if region in _NFS_PRICES else PRICE_REGION
-    return Price(_NFS_PRICES[priced_in] * gib / HOURS_A_MONTH, disks.listed(region, priced_in))
+    return Price(_NFS_PRICES[priced_in] * gib / HOURS_A_MONTH, disks.basis_in(region, priced_in))
 
 
 def charge(store: StoragePlan, region: str) -> Charge:
@@ -270,7 +280,7 @@ def lustre_is_sold(blueprint: Blueprint) -> Iterator[Diagnostic]:
             yield UNSUPPORTED.error(store.at("tier"), "Managed Lustre is always persistent")
         if not blueprint.home_zone:
             message = f"Managed Lustre needs a zone, and none is known in {blueprint.spec.region}"
-            hint = "take a region that has zones, or use type: nfs"
+            hint = "take a zone, in a region that has them; or use type: nfs"
             yield UNSUPPORTED.error(store.at("type"), message, hint, [("region",), ("zone",)])
         if not step:
             hint = f"try {listed(LUSTRE_STEPS, 'or')}"
@@ -284,6 +294,14 @@ def lustre_is_sold(blueprint: Blueprint) -> Iterator[Diagnostic]:
         elif size > LUSTRE_USUAL_TIB * TIB:
             message = f"above {LUSTRE_USUAL_TIB} TiB, {product} may need a request to Azure"
             yield UNVERIFIED.warning(store.at("size"), message)
+
+
+def lustre_has_a_subnet(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    made = _created(blueprint, "lustre") if blueprint.spec.network.id else []
+    for store in made[1:]:
+        message = f"each Lustre file system needs a subnet, and {made[0].name} has the nodes'"
+        hint = "make this one yourself in another subnet, and give its address as existing"
+        yield CONFLICT.error(store.at("type"), message, hint, [("network",)])
 
 
 def nodes_are_near(blueprint: Blueprint) -> Iterator[Diagnostic]:
@@ -303,4 +321,11 @@ def buckets_are_containers(blueprint: Blueprint) -> Iterator[Diagnostic]:
     yield from cannot_rename(blueprint, limit)
 
 
-CHECKS = (existing_is_findable, nfs_is_sold, lustre_is_sold, nodes_are_near, buckets_are_containers)
+CHECKS = (
+    existing_is_findable,
+    nfs_is_sold,
+    lustre_is_sold,
+    lustre_has_a_subnet,
+    nodes_are_near,
+    buckets_are_containers,
+)

@@ -4,21 +4,25 @@ import re
 from collections.abc import Iterator
 from ipaddress import IPv4Network
 
-from gpuyard.clouds.azure.catalog import CATALOG
-from gpuyard.clouds.azure.plan import firewall, login, machines, network
+from gpuyard.clouds.azure.catalog import CATALOG, NO_ZONE
+from gpuyard.clouds.azure.plan import balancer, firewall, login, machines, network
 from gpuyard.diagnostics import (
     BAD_VALUE,
     CONFLICT,
     MISSING_KEY,
     OVER_LIMIT,
     UNSUPPORTED,
+    UNVERIFIED,
     Diagnostic,
     listed,
     quoted,
 )
 from gpuyard.planning.blueprint import Blueprint
 from gpuyard.planning.checks.cluster import UNKNOWN_ZONE
+from gpuyard.planning.checks.disks import DISK_ZONE
 from gpuyard.planning.checks.pools import NOT_SOLD
+from gpuyard.planning.disks import zone_key
+from gpuyard.planning.record import Choices
 
 ZONES = ("1", "2", "3")
 MOST_TAGS = 42
@@ -38,18 +42,35 @@ def zones_exist(blueprint: Blueprint) -> Iterator[Diagnostic]:
     region = blueprint.spec.region
     for index, zone in enumerate(blueprint.spec.zone):
         at = ("zone", index)
-        if not re.fullmatch("[1-9]", zone):
+        if zone == NO_ZONE:
+            if set(blueprint.spec.zone) != {NO_ZONE}:
+                yield CONFLICT.error(at, f"{NO_ZONE} cannot stand beside a zone")
+        elif not re.fullmatch("[1-9]", zone):
             message = f"{quoted(zone)} is not a zone on Azure"
-            yield UNKNOWN_ZONE.error(at, message, f"write {listed(ZONES, 'or')}")
+            yield UNKNOWN_ZONE.error(at, message, f"write {listed((*ZONES, NO_ZONE), 'or')}")
         elif zone not in (known := CATALOG.regions().get(region, ZONES)):
             hint = f"it has {listed(known)}" if known else "it lists none there: remove zone"
             yield UNKNOWN_ZONE.warning(at, f"the catalog has no zone {zone} in {region}", hint)
 
 
+def disks_suit_no_zone(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    spec, earlier = blueprint.spec, Choices(blueprint.context.record.choices)
+    for store in blueprint.stores("disk"):
+        pool = blueprint.pools.get(store.pool or "")
+        if pool and pool.zones and earlier.previous(zone_key(store.name)) == []:
+            message = f"the disk {store.name} is in no zone, and cannot move to one"
+            yield DISK_ZONE.error(("zone",), message, f"set zone: {NO_ZONE}")
+        elif NO_ZONE in spec.zone and store.disk_type == "premiumv2_lrs":
+            message = "in most regions with zones, Premium SSD v2 needs a node that is in one"
+            yield UNVERIFIED.warning(store.at("tier"), message)
+
+
 def range_is_usable(blueprint: Blueprint) -> Iterator[Diagnostic]:
-    if blueprint.spec.network.id:
+    own = blueprint.spec.network
+    key, given = ("proxy_subnet", own.proxy_subnet or "") if own.id else ("cidr", own.cidr)
+    if own.id and not balancer.holds_a_gateway(given):
         return
-    at, block = ("network", "cidr"), IPv4Network(blueprint.spec.network.cidr)
+    at, block = ("network", key), IPv4Network(given)
     fast = [pool for pool in blueprint.pools.values() if pool.fabric]
     if taken := [one for one in RESERVED_RANGES if block.overlaps(IPv4Network(one))]:
         yield BAD_VALUE.error(at, f"a virtual network cannot include {taken[0]}")
@@ -128,6 +149,7 @@ def tags_are_legal(blueprint: Blueprint) -> Iterator[Diagnostic]:
 CHECKS = (
     account_is_a_subscription,
     zones_exist,
+    disks_suit_no_zone,
     range_is_usable,
     own_network_is_named,
     ranges_fit_a_group,

@@ -22,6 +22,7 @@ from gpuyard.planning.checks.pools import NOT_SOLD, ZONE_REQUIRED
 BOOT_DISKS = ("premium_lrs", "standardssd_lrs", "standard_lrs")
 BOOT_DISK_SIZES = range(30, 4096)
 HPC_IMAGE_GIB = 64
+"""`os_disk_size_gb` in packer/source.pkr.hcl of Azure/azhpc-images."""
 MOST_BY_TICKET = 300
 RESERVATION_ID = network.resource_id("Microsoft.Compute/capacityReservationGroups")
 
@@ -59,7 +60,7 @@ def boot_disks_are_sold(blueprint: Blueprint) -> Iterator[Diagnostic]:
             least, most = BOOT_DISK_SIZES[0], BOOT_DISK_SIZES[-1]
             yield BAD_VALUE.error(at, f"a boot disk on Azure is from {least} to {most:,} GiB")
         elif disk.size < HPC_IMAGE_GIB and images.is_hpc(pool.image.name):
-            message = f"the HPC image probably needs {HPC_IMAGE_GIB} GiB or more"
+            message = f"Microsoft builds the HPC image on {HPC_IMAGE_GIB} GiB, so it may not fit"
             yield UNVERIFIED.warning(at, message)
 
 
@@ -81,6 +82,18 @@ def pools_fit_a_scale_set(blueprint: Blueprint) -> Iterator[Diagnostic]:
         elif most > groups.MOST_NODES:
             message = f"a scale set holds at most {groups.MOST_NODES:,} nodes"
             yield OVER_LIMIT.error(at, message, "use several pools")
+
+
+def public_nodes_are_static(blueprint: Blueprint) -> Iterator[Diagnostic]:
+    """The provider cannot name the addresses' SKU. A prefix would set it, but holds only 16."""
+    for pool in blueprint.pools.values():
+        if blueprint.access.public_nodes and not pool.static:
+            message = (
+                f"the scale set of {pool.name} may get Basic public addresses, "
+                "which Azure has retired"
+            )
+            hint = f"use via: jumphost, or give {pool.name} group: static"
+            yield UNSUPPORTED.error(("access", "via"), message, hint, [pool.at("group")])
 
 
 def spot_is_offered(blueprint: Blueprint) -> Iterator[Diagnostic]:
@@ -117,6 +130,7 @@ CHECKS = (
     images_are_usable,
     boot_disks_are_sold,
     pools_fit_a_scale_set,
+    public_nodes_are_static,
     spot_is_offered,
     reservations_are_placed,
 )
