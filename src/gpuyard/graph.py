@@ -101,11 +101,14 @@ class Resource:
     """The engine is to refuse any plan that destroys it."""
     long_timeouts: tuple[str, ...] = ()
     """Of create, update and delete, those that may outlast the provider's own time limit."""
+    update_minutes: int = 0
+    """For an update among those that may take more than an hour."""
 
     @property
     def timeouts(self) -> dict[str, str]:
         """A creation that times out is tainted, and the next `up` starts it all over again."""
-        return dict.fromkeys(self.long_timeouts, "60m")
+        longer = {"update": f"{self.update_minutes}m"} if self.update_minutes > 60 else {}
+        return dict.fromkeys(self.long_timeouts, "60m") | longer
 
     @property
     def address(self) -> str:

@@ -8,6 +8,7 @@ from gpuyard import Cluster
 from gpuyard.planning.record import Record
 from tests.azure.helpers import ID, attributes_of, graph
 from tests.azure.test_lifecycle import T4, assert_gone, azure, spec  # noqa: F401
+from tests.azure.test_serving import serving
 from tests.support import evaluated, gpuyard, gpuyard_json
 
 DEADLINE = "2026-12-26T12:00:00Z"
@@ -28,6 +29,15 @@ def test_it_ends_every_pool_and_the_controller_and_waits_for_none():
     group = attributes_of(made, "linux_virtual_machine_scale_set")["name"]
     assert calls == {("DELETE", group), *(("POST", f"{name}/deallocate") for name in names)}
     assert not [address for address in action.dependencies if "virtual_machine" in address]
+
+
+def test_it_cancels_a_roll_which_would_keep_the_scale_set():
+    made = graph(serving(), record=replace(Record(ID), deadline=DEADLINE), ttl="1d")
+    cancel, end = attributes_of(made, "logic_app_action_custom")["body"].value["foreach"]
+    assert evaluated(cancel["uri"]) == evaluated(end["uri"]).replace(
+        "?", "/rollingUpgrades/cancel?"
+    )
+    assert (cancel["method"], end["method"]) == ("POST", "DELETE")
 
 
 def test_with_no_deadline_nothing_may_end_the_nodes():

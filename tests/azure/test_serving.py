@@ -7,7 +7,9 @@ from ipaddress import IPv4Address, IPv4Network
 
 import pytest
 
+from gpuyard.discovery.starter import init
 from gpuyard.node.server import HEALTH_PORT, PORT
+from gpuyard.planning.scaling import spoken
 from tests.azure.helpers import NETWORK, attributes_of, compiled, finding, graph, report
 from tests.node.test_steps import node  # noqa: F401
 from tests.support import evaluated
@@ -21,6 +23,7 @@ PUBLIC = {
 }
 OWN = {"id": NETWORK, "subnets": ["gpus"]}
 RANGE = {"min": 1, "max": 4}
+FAST = {"gpus": "H100:8", "nodes": 2, "fabric": "required"}
 
 
 def serving(serve=None, **keys):
@@ -117,7 +120,8 @@ def test_in_the_users_network_the_gateway_gets_a_subnet_and_moves_only_with_its_
         (serving(), {"proxy_subnet": "10.1.9.0/27"}, "conflict", "proxy_subnet"),
         (serving(PUBLIC | {"certificate": "tls"}), None, "bad-value", "certificate"),
         (serving({"startup": "4h"}), None, "over-limit", "startup"),
-        (serving(nodes=RANGE), None, "missing-key", "nodes"),
+        (serving(), OWN | {"proxy_subnet": "169.254.0.0/27"}, "bad-value", "proxy_subnet"),
+        (serving(**FAST), OWN | {"proxy_subnet": "172.16.0.0/27"}, "conflict", "proxy_subnet"),
         (serving(nodes=RANGE, scale_on={"queue": 8}), None, "unsupported", "scale_on"),
         ({"gpus": "T4:1", "nodes": RANGE}, None, "missing-key", "nodes"),
         (
@@ -178,6 +182,39 @@ def test_autoscaling_adds_above_the_target_and_removes_well_below(scale_on, metr
         way = rule["scale_action"]["direction"], trigger["operator"]
         levels.setdefault(way, trigger["threshold"])
     assert levels == {("Increase", "GreaterThan"): 50, ("Decrease", "LessThan"): 40}
+
+
+@pytest.mark.parametrize(("serve", "level"), [({}, 16), ({"concurrency": 20}, 20)])
+def test_the_readmes_spec_follows_the_gateways_connections_and_says_so(serve, level):
+    found = report({"nodes": RANGE, "serve": {"model": "Qwen/Qwen3-32B", **serve}})
+    assert f"{level} connections a node" in finding(found, "scales-on-connections").message
+    plan = found.require()
+    assert spoken(plan.blueprint.pools["p"].scale_on) == f"{level} connections a node"
+    assert plan.blueprint.pools["p"].metric is None
+    [profile] = attributes_of(plan.graph(), "monitor_autoscale_setting")["profile"]
+    trigger = profile["rule"][0]["metric_trigger"]
+    assert (trigger["metric_name"], trigger["threshold"]) == ("CurrentConnections", level)
+    assert trigger["divide_by_instance_count"]
+
+
+@pytest.mark.parametrize(("nodes", "cpu"), [("1-4", 70), ("2..3", 70), ("2-2", None), (2, None)])
+def test_init_writes_what_a_range_scales_on(tmp_path, nodes, cpu):
+    made = init(tmp_path / "cluster.yaml", cloud="azure", nodes=nodes)
+    target = made.compiled.blueprint.pools["train"].scale_on
+    assert (target and target.cpu) == cpu
+
+
+@pytest.mark.parametrize(("nodes", "minutes"), [(1, 60), (4, 168), (19, 798), (200, 840)])
+def test_the_provider_outwaits_the_slowest_roll(nodes, minutes):
+    made = graph(serving({"startup": "30m"}, nodes=nodes))
+    [group] = made.of_type("azurerm_linux_virtual_machine_scale_set")
+    assert group.timeouts == {"create": "60m", "update": f"{minutes}m", "delete": "60m"}
+
+
+def test_no_two_identities_have_one_name():
+    pools = {"a": serving(PUBLIC), "a-balancer": {"gpus": "T4:1"}}
+    found = graph(pools=pools).of_type("azurerm_user_assigned_identity")
+    assert len({one.attributes["name"] for one in found}) == 3
 
 
 @pytest.fixture

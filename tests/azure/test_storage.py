@@ -8,6 +8,8 @@ import pytest
 from gpuyard.clouds.azure import CLOUD
 from gpuyard.clouds.azure.plan import disks, owners, roles, secrets
 from gpuyard.graph import Ref
+from gpuyard.sandbox.azure import abac
+from gpuyard.sandbox.azure.roles import CONTAINERS
 from gpuyard.spec import Disk
 from tests.azure.helpers import GROUP, NETWORK, attributes_of, compiled, finding, graph, report
 from tests.node.test_steps import node  # noqa: F401
@@ -126,15 +128,38 @@ def test_a_node_finds_each_disk_at_the_lun_of_its_attachment(node):  # noqa: F81
         assert paths[0] == f"/dev/disk/azure/scsi1/lun{link['lun']}"
 
 
-@pytest.mark.parametrize(
-    ("tier", "size", "warned"),
-    [("premium_lrs", 4095, False), ("premium_lrs", 4096, True), ("PremiumV2_LRS", 4096, False)],
-)
-def test_growth_that_restarts_the_node_is_announced(tier, size, warned):
-    disk = {"type": "disk", "tier": tier}
-    record = compiled(BOX, storage={"d": disk | {"size": 100}}).blueprint.record
-    found = report(BOX, record, storage={"d": disk | {"size": size}}).diagnostics
-    assert [one.code for one in found] == ["disk-restart"] * warned
+@pytest.mark.parametrize(("region", "monthly"), [("francecentral", 23.848), ("westeurope", 21.68)])
+def test_a_disk_is_billed_at_its_regions_price(region, monthly):
+    price = disks.price(Disk(size=128), region)
+    assert price.hourly * 730 == pytest.approx(monthly, abs=0.01)
+    assert "borrowed" not in price.basis
+
+
+def test_the_users_subnet_has_room_for_one_lustre():
+    two = {name: {"type": "lustre", "size": "4 TiB"} for name in "ab"}
+    assert finding(report(network=OWN, storage=two), "conflict").at == ("storage", "b", "type")
+
+
+def test_only_lustres_own_subnets_reach_its_ports_on_the_nodes():
+    made = graph(storage={name: {"type": "lustre", "size": "4 TiB"} for name in "ab"})
+    rules = attributes_of(made, "network_security_group", "pool_p")["security_rule"]
+    [rule] = (one for one in rules if one["name"] == "lustre")
+    blocks = [attributes_of(made, "subnet", f"storage_{n}")["address_prefixes"][0] for n in "ab"]
+    assert rule["source_address_prefixes"] == blocks
+
+
+def test_who_writes_under_a_prefix_cannot_delete_the_container():
+    [condition] = granted(
+        stored(a={"type": "bucket", "url": "az://acct/box/out", "access": "write"})
+    ).values()
+    allowed = {
+        action: abac.holds(condition, f"{CONTAINERS}/{action}", path)
+        for action, path in [
+            *((verb, {}) for verb in ("read", "write", "delete")),
+            ("blobs/delete", {"path": "out/x"}),
+        ]
+    }
+    assert allowed == {"read": True, "write": False, "delete": False, "blobs/delete": True}
 
 
 @pytest.mark.parametrize(("size", "monthly"), [(128, 19.71), (129, 38.012), (1024, 135.17)])

@@ -2,9 +2,10 @@
 
 import pytest
 
+from gpuyard import CloudError, Cluster
 from tests.azure.helpers import GROUP, NETWORK
 from tests.azure.test_lifecycle import T4, azure, spec  # noqa: F401
-from tests.azure.test_serving import PUBLIC, serving
+from tests.azure.test_serving import PUBLIC, RANGE, serving
 from tests.support import gpuyard, gpuyard_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.long, pytest.mark.extra]
@@ -79,3 +80,21 @@ def test_a_gateway_in_the_users_network_goes_public_in_place_and_leaves_no_subne
 
     gpuyard("down", "lab", "--yes")
     assert azure.stored() == before
+
+
+def test_a_failed_roll_fails_up_and_the_next_one_starts_it_again(azure, tmp_path):  # noqa: F811
+    def written(**pool):
+        return spec(tmp_path, {"llm": serving(nodes=RANGE, **pool)})
+
+    gpuyard("up", written(), "--yes", "--no-wait")
+    first, path = set(azure.members("llm")), written(setup="true")
+    azure.impose(rolls="fail")
+    with pytest.raises(CloudError, match="Azure stopped the roll"):
+        Cluster(path).up(replace=["llm"])
+    assert set(azure.members("llm")) == first
+
+    azure.impose(rolls="")
+    again = gpuyard("up", path, "--yes", "--no-wait")
+    assert "roll-stopped" in again.stdout + again.stderr
+    assert set(azure.members("llm")).isdisjoint(first)
+    assert len(azure.members("llm")) == 1

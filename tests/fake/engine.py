@@ -128,6 +128,8 @@ class FakeEngine(Engine):
             return bool({"name", "priority", "capacity_reservation_group_id"} & set(differing))
         if static or wanted.type in (*self.cloud.data_types, *self.cloud.disk_types):
             return bool(set(differing) - IN_PLACE)
+        if wanted.type == "azurerm_virtual_machine_data_disk_attachment":
+            return bool(differing)
         if wanted.type == "aws_network_interface":
             return "subnet_id" in differing
         return "name" in differing or bool(differing and wanted.create_before_destroy)

@@ -23,11 +23,10 @@ MACHINES = {
 
 
 def _measurable(pool):
-    """Azure refuses the default of `scale_on`, which it does not measure."""
+    """Azure does not measure GPU load, which is the default of a pool that does not serve."""
     nodes = pool.get("nodes")
     ranged = isinstance(nodes, dict) and nodes.get("min", 1) != nodes["max"]
-    target = {"requests": 60} if "serve" in pool else {"cpu": 70}
-    return {"scale_on": target} | pool if ranged else pool
+    return {"scale_on": {"cpu": 70}} | pool if ranged and "serve" not in pool else pool
 
 
 class Lab:

@@ -105,7 +105,8 @@ def test_azure_restarts_a_static_node_for_a_larger_boot_disk_but_no_member(world
 def test_azure_restarts_a_node_for_a_data_disk_of_4_tib(world, jobs, tier, size, restarts):
     lab = Lab("azure")
     Cluster(box(lab, {"tier": tier})).up()
-    job, cluster = jobs.start(world.machines("box")), Cluster(box(lab, {"tier": tier, "size": size}))
+    job = jobs.start(world.machines("box"))
+    cluster = Cluster(box(lab, {"tier": tier, "size": size}))
     with pytest.raises(Declined, match=f"end job {job}") if restarts else nullcontext():
         cluster.up()
     if restarts:

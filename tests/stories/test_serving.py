@@ -56,7 +56,11 @@ def test_a_roll_that_clients_will_notice_is_an_outage(grouped):
         return one
 
     assert re.match("partial-outage: .* only for new, and old ones for Qwen/", said(name="new"))
-    assert re.match("outage: unless .* answer /up too.* only for x", said(health="/up", name="x"))
+    if grouped.name == "azure":  # each node asks its own server
+        assert said(health="/up").startswith("roll: ")
+    else:
+        both = said(health="/up", name="x")
+        assert re.match("outage: unless .* answer /up too.* only for x", both)
     assert re.match("partial-outage: .* lack the API key", said(api_key=key))
     Cluster(chat(grouped, {"api_key": key})).up(replace=["llm"])
     assert re.match("partial-outage: .* only the new API key", said(api_key=f"{key[:-1]}2"))

@@ -45,7 +45,7 @@ class Ends:
     queue_error: str | None = None
     """Why the controller could not be asked for those."""
     for_disks: bool = False
-    """Whether a `restart` is only for a larger boot disk."""
+    """Whether a `restart` is only for a larger disk."""
 
     def of_machines(self) -> Iterator[str]:
         """A phrase for each pool, to follow "this will"."""
@@ -59,7 +59,7 @@ class Ends:
             else:
                 yield f"end {some(nodes)}, with {'their disks' if nodes[1:] else 'its disk'}"
         for nodes in _by_owner(self.stops).values():
-            change = "with a larger boot disk" if self.for_disks else "as another type of machine"
+            change = "with a larger disk" if self.for_disks else "as another type of machine"
             why = f" for a restart {change}" if self.restart else ""
             yield f"stop {some(nodes)}{why}, and keep {'their disks' if nodes[1:] else 'its disk'}"
 

@@ -15,6 +15,7 @@ from gpuyard.compiler import Compiled
 from gpuyard.discovery import offers, templating
 from gpuyard.discovery.schema import schema
 from gpuyard.errors import GpuyardError
+from gpuyard.spec import Nodes
 
 SPEC_FILE = "cluster.yaml"
 SCHEMA_FILE = "gpuyard.schema.json"
@@ -61,6 +62,7 @@ def init(
         gpus=gpus,
         machine=machine,
         nodes=nodes,
+        ranged=_is_range(nodes),
         capacity=capacity,
         image=image,
     )
@@ -130,6 +132,14 @@ def gpus_for(cloud: str, region: str | None) -> str | None:
 def _on_demand_first(found: Sequence[offers.Offer]) -> list[offers.Offer]:
     """And last those that need an image of the user's."""
     return sorted(found, key=lambda o: (bool(o.image_lacks), "on-demand" not in o.machine.capacity))
+
+
+def _is_range(nodes: int | str) -> bool:
+    """What is neither a range nor a count is left for `check` to explain."""
+    try:
+        return not Nodes.model_validate(str(nodes)).fixed
+    except ValueError:
+        return False
 
 
 def _scalar(value: Any) -> str:

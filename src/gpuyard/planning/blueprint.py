@@ -164,6 +164,8 @@ class PoolPlan:
     """Whether Slurm gives its nodes their work."""
     mix: tuple[Machine, ...] = ()
     """Of a mixed group: all that it may launch, `machine` first."""
+    cloud_scale_on: ScaleOn | None = None
+    """Its cloud's own default."""
 
     @property
     def machines(self) -> tuple[Machine, ...]:
@@ -257,7 +259,7 @@ class PoolPlan:
         if not self.autoscaled:
             return None
         plan = self.serve if self.checks_server else None
-        default = plan and scaling.on_queue(plan.spec, plan.server)
+        default = self.cloud_scale_on or (plan and scaling.on_queue(plan.spec, plan.server))
         return self.spec.scale_on or default or scaling.on_load(bool(self.machine.gpu))
 
     @property

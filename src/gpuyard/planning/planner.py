@@ -143,7 +143,7 @@ class _Planner:
             planned = replace(planned, generation=planned.generation + changes)
         agent = agents.plan(self.spec, self.cloud, planned, self.context.record, self.choices)
         planned = resizing.plan(planned, self.cloud, self.context.record, self.choices)
-        return replace(planned, agent=agent)
+        return replace(planned, agent=agent, cloud_scale_on=self.cloud.default_scale_on(planned))
 
     def _boot_version(self, name: str) -> int:
         """A pool that is up to date stays so if `serve` comes or goes, which replaces it."""

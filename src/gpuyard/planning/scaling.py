@@ -22,6 +22,13 @@ class Patience(NamedTuple):
     """Whether the deadline is the latest that the cloud allows."""
 
 
+class OnConnections(ScaleOn):
+    """Stands in for the queue, on a cloud that cannot read that. No spec can ask for it."""
+
+    connections: int
+    """Those that clients hold to the balancer, for each node."""
+
+
 def patience(needed: int, has_deadline: bool, longest_grace: int | None = None) -> Patience:
     """The node's deadline comes first, since only the node can say what was slow."""
     margin = LAUNCH_SECONDS if has_deadline else 0
@@ -39,7 +46,12 @@ def on_queue(serve: Serve, server: Server) -> ScaleOn | None:
     """A serving pool's default, unless its server may not tell its queue."""
     if serve.command or hides_metrics(serve):
         return None
-    return ScaleOn(queue=max(QUEUE_A_COPY * server.copies, serve.concurrency))
+    return ScaleOn(queue=in_flight(serve, server))
+
+
+def in_flight(serve: Serve, server: Server) -> int:
+    """The requests that a node is taken to serve well at one time."""
+    return max(QUEUE_A_COPY * server.copies, serve.concurrency)
 
 
 def on_load(has_gpu: bool) -> ScaleOn:
@@ -47,6 +59,8 @@ def on_load(has_gpu: bool) -> ScaleOn:
 
 
 def spoken(target: ScaleOn) -> str:
+    if isinstance(target, OnConnections):
+        return f"{target.connections:,} connections a node"
     if target.queue:
         return f"a queue of {target.queue:,} a node"
     if target.requests:

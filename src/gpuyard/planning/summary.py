@@ -16,10 +16,10 @@ def pools_json(blueprint: Blueprint) -> dict[str, "CheckedPoolJson"]:
 def _scale_on_json(pool: PoolPlan) -> dict[str, int] | None:
     if not (target := pool.scale_on):
         return None
-    levels = {"gpu": target.gpu, "cpu": target.cpu, "requests": target.requests}
-    levels |= {"queue": target.queue}
+    levels = dict(target)
     # The released JSON has a number under the earlier default's key. 0 means no target.
-    kept = {"gpu" if pool.machine.gpu else "cpu": 0} if target.queue else {}
+    newer = target.queue or "connections" in levels
+    kept = {"gpu" if pool.machine.gpu else "cpu": 0} if newer else {}
     return kept | {load: level for load, level in levels.items() if level is not None}
 
 

@@ -15,7 +15,7 @@ from gpuyard.provider.account import Account, Target
 from gpuyard.provider.capabilities import KEYS, Feature
 from gpuyard.provider.disks import DiskType, Hardware
 from gpuyard.provider.errors import KnownError
-from gpuyard.spec import Pool, Spec, Storage
+from gpuyard.spec import Disk, Pool, ScaleOn, Spec, Storage
 from gpuyard.spec.models import Section
 
 if TYPE_CHECKING:
@@ -59,6 +59,10 @@ class Cloud(ABC):
     """The attribute of a static machine that holds its type. A change in place restarts it."""
     restarts_for_disk: str | None = None
     """That which holds its boot disk, if it must be restarted for that to grow."""
+    live_attachment: str | None = None
+    """The resource type whose deletion pulls a data disk from a node that still runs."""
+    one_health_check: bool = True
+    """Whether a new `health` path is asked of a serving pool's old nodes too."""
     rolls_on: str | None = None
     """The attribute of a serving pool's group whose change makes the cloud replace its nodes."""
     balancer_keep_alive: int = 0
@@ -157,6 +161,14 @@ class Cloud(ABC):
     def changes_in_place(self, pool: Pool, old: Hardware, new: Hardware) -> bool:
         """Whether a static node can keep its boot disk. `planning/resizing.py` has asked first."""
         return False
+
+    def restarts_to_grow(self, disk: Disk, had: int) -> bool:
+        """Whether it restarts a node to make a data disk of `had` GiB into this one."""
+        return False
+
+    def default_scale_on(self, pool: PoolPlan) -> ScaleOn | None:
+        """What the pool follows if it autoscales and names nothing. None leaves the usual."""
+        return None
 
     def repository(self, image: str) -> str | None:
         """Its own name for the repository of a container image, if its own registry has that."""

@@ -7,6 +7,7 @@ from gpuyard.catalog import Machine
 from gpuyard.clouds.azure import errors
 from gpuyard.clouds.azure.catalog import CATALOG
 from gpuyard.clouds.azure.plan import (
+    autoscale,
     balancer,
     bill,
     compute,
@@ -32,7 +33,7 @@ from gpuyard.provider.account import Account, Target
 from gpuyard.provider.capabilities import Feature
 from gpuyard.provider.cloud import Cloud
 from gpuyard.provider.disks import Hardware
-from gpuyard.spec import Pool, Spec, Storage
+from gpuyard.spec import Disk, Pool, ScaleOn, Spec, Storage
 
 if TYPE_CHECKING:
     from gpuyard.provider.pulumi import Sdk
@@ -89,6 +90,8 @@ class Azure(Cloud):
     disk_limits = disks.TYPES
     resizes_on = "size"
     restarts_for_disk = "os_disk"
+    live_attachment = disks.ATTACHMENT
+    one_health_check = False
     rolls_on = "extension"
     balancer_keep_alive = balancer.KEEP_ALIVE_SECONDS
     balancer_types = frozenset({balancer.TYPE})
@@ -135,6 +138,12 @@ class Azure(Cloud):
     def changes_in_place(self, pool: Pool, old: Hardware, new: Hardware) -> bool:
         same = old.machine.name == new.machine.name
         return same or machines.interchangeable(old.machine, new.machine)
+
+    def restarts_to_grow(self, disk: Disk, had: int) -> bool:
+        return disks.restarts_to_grow(disk, had)
+
+    def default_scale_on(self, pool: PoolPlan) -> ScaleOn | None:
+        return autoscale.default(pool)
 
     def subnets(self, blueprint: Blueprint) -> Mapping[str, Need]:
         return network.needs(blueprint) | storage_needs(blueprint) | balancer.needs(blueprint)

@@ -75,11 +75,13 @@ def _of_balanced(
         return Disruption(Impact.OUTAGE, f"its balancer is set up anew{url}")
     if not any(cloud.rolls(one.attributes) for one in changes):
         return None
-    return _of_roll(endpoint, was, pool)
+    return _of_roll(endpoint, was, pool, cloud)
 
 
-def _of_roll(endpoint: EndpointOutputs, was: Serve | None, pool: PoolPlan) -> Disruption:
-    """The balancer has one health check for old and new nodes, and sends a request to either."""
+def _of_roll(
+    endpoint: EndpointOutputs, was: Serve | None, pool: PoolPlan, cloud: Cloud
+) -> Disruption:
+    """The balancer sends a request to an old node or a new one."""
     assert pool.serve
     now, impact, reasons = pool.serve.spec, Impact.ROLL, []
     if (model := pool.serve.server.name) != endpoint.model:
@@ -95,7 +97,7 @@ def _of_roll(endpoint: EndpointOutputs, was: Serve | None, pool: PoolPlan) -> Di
             if _key(was)
             else "new nodes refuse requests that lack the API key"
         )
-    if was and was.health != now.health:
+    if was and was.health != now.health and cloud.one_health_check:
         impact = Impact.OUTAGE
         reasons.insert(
             0, f"unless the running servers answer {now.health} too, it is down {_LOADED}"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from gpuyard.cluster import failures, rates, spending
 from gpuyard.cluster.census import Census
 from gpuyard.cluster.hosts import hang_up
-from gpuyard.cluster.operations import losses, protection
+from gpuyard.cluster.operations import attached, losses, protection
 from gpuyard.cluster.operations.base import Planned
 from gpuyard.cluster.operations.protection import Kept
 from gpuyard.cluster.plan import Ends, Plan, data_loss, in_slurms_words, with_slurms_parts
@@ -76,6 +76,8 @@ class PlannedDown(Planned[Leftovers]):
         with store.changing("down"):
             if self.applied:  # so that a second `down` protects the same, with or without the spec
                 store.save(record, self.applied)
+            if protected:
+                self._release_disks()
             if sweep_first:
                 try:
                     sweep.run()
@@ -104,6 +106,15 @@ class PlannedDown(Planned[Leftovers]):
         else:
             store.forget()
         return result
+
+    def _release_disks(self) -> None:
+        pools = attached.pools((one.address for one in self.search.kept.state), self.site.cloud)
+        try:
+            running = attached.shut_down(self.workspace, self.site, pools)
+        except CloudError as error:
+            running = [error.message]
+        for line in running:
+            self.workspace.progress.note(f"Going on after an error: {line}")
 
     def _run_engine(self) -> None:
         if not self.engine:

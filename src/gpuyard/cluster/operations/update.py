@@ -10,6 +10,7 @@ from gpuyard.cluster.census import Census
 from gpuyard.cluster.hosts import open_hosts
 from gpuyard.cluster.operations import (
     agent_rights,
+    attached,
     causes,
     disruptions,
     login_changes,
@@ -32,7 +33,7 @@ from gpuyard.compiler import Compiled
 from gpuyard.diagnostics import Code, Diagnostic, SpecError, has_errors
 from gpuyard.engine import Engine, EngineError
 from gpuyard.environment import Environment, Site
-from gpuyard.errors import GpuyardError
+from gpuyard.errors import CloudError, GpuyardError
 from gpuyard.graph import Graph
 from gpuyard.planning import agents, disks, members, slurm
 from gpuyard.planning.blueprint import Blueprint
@@ -96,6 +97,7 @@ class PlannedUpdate(Planned[Status]):
         with store.changing(self.plan.command), tidying:
             outputs = store.outputs()
             shrink.remove(self.site, self.surplus)
+            self._release_disks()
             if outputs:
                 resume.forget_wishes(self.site, outputs, self.starts)
             outputs = outputs and power.start(workspace, self.site, outputs, first)
@@ -114,6 +116,12 @@ class PlannedUpdate(Planned[Status]):
                 elif pool.group and name not in self.stops.staying:
                     self.site.account.require(Groups).retry(pool)
         return outputs
+
+    def _release_disks(self) -> None:
+        pools = attached.ending(self.reconciled.changes, self.site.cloud, self.plan.ends.machines)
+        if running := attached.shut_down(self.workspace, self.site, pools):
+            hint = "it keeps its disks, which would lose data if taken now; try again"
+            raise CloudError("\n".join(running), hint)
 
     def _remember(self) -> Record:
         """Before the first change, so that whatever gets created can be found again.
@@ -246,7 +254,8 @@ def plan_update(
     warnings += login_changes.still_admitted(outputs, blueprint)
     warnings += login_changes.out_of_reach(workspace, blueprint, cloud, changes)
     resizes |= {pool: pair for pool, pair in resumed.items() if pair[0] != pair[1]}
-    ends = losses.ends_of_update(census, machines, changes, cloud, blueprint, outputs)
+    growing = attached.restarted(census, cloud, blueprint, workspace.store.record())
+    ends = losses.ends_of_update(census, machines, changes, cloud, blueprint, outputs, growing)
     plan = Plan(
         blueprint.spec.name,
         command,

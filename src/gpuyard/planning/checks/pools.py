@@ -56,7 +56,8 @@ def _autoscaled(pool: PoolPlan) -> Iterator[Diagnostic]:
     elif pool.nodes.min == 0:
         hint = f"`gpuyard scale NAME {pool.name}=1` starts it again"
         yield STUCK_AT_ZERO.warning(pool.at("nodes"), "at 0 nodes it will not grow by itself", hint)
-    if sum(map(bool, (target.gpu, target.cpu, target.requests, target.queue))) != 1:
+    levels = target.gpu, target.cpu, target.requests, target.queue
+    if pool.spec.scale_on and sum(map(bool, levels)) != 1:
         yield BAD_VALUE.error(at, "scale_on takes exactly one of gpu, cpu, requests and queue")
     elif target.gpu and pool.machine.known and not pool.machine.gpu:
         message = f"{pool.machine.name} has no GPU load to follow"

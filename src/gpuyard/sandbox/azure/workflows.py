@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 
 from gpuyard import log
-from gpuyard.sandbox.azure import identities, machines, resources, roles
+from gpuyard.sandbox.azure import identities, machines, resources, roles, rolls
 from gpuyard.sandbox.azure.api import (
     Json,
     Kind,
@@ -80,5 +80,7 @@ def _run(store: Store, principal: str, calls: list[Json]) -> None:
         with log.ignoring(Refusal, why="only that call of the run fails"):
             if deletes:
                 resources.delete(store, id)
+            elif last(path) == "cancel":
+                rolls.cancel(store[path.rsplit("/", 2)[0]])
             else:
                 machines.power(store, store[id], last(path))

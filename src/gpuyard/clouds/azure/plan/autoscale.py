@@ -1,12 +1,18 @@
-"""Autoscaling, on what Azure measures by itself: CPU load, and a gateway's requests."""
+"""Autoscaling, on what Azure measures by itself: CPU load, and a gateway's traffic."""
 
 from collections.abc import Iterator
 
 from gpuyard.clouds.azure.plan import balancer
 from gpuyard.clouds.azure.plan.site import Site
-from gpuyard.diagnostics import MISSING_KEY, UNSUPPORTED, Diagnostic
+from gpuyard.diagnostics import MISSING_KEY, UNSUPPORTED, Code, Diagnostic
 from gpuyard.graph import Resource, Value
+from gpuyard.planning import scaling
 from gpuyard.planning.blueprint import Blueprint, PoolPlan
+from gpuyard.planning.scaling import OnConnections
+
+SCALES_ON_CONNECTIONS = Code(
+    "scales-on-connections", "Azure cannot read the queue, and idle connections count as load."
+)
 
 # Azure has thresholds, and no target. It removes a node only if the rest would not pass the upper.
 SHRINK_BELOW = 0.8
@@ -15,18 +21,28 @@ WINDOW_MINUTES = 5
 LONGEST_COOLDOWN = 59
 
 
+def default(pool: PoolPlan) -> OnConnections | None:
+    """The gateway speaks HTTP/1.1, so each request in flight has a connection of its own."""
+    if not (plan := pool.serve):
+        return None
+    return OnConnections.model_construct(connections=scaling.in_flight(plan.spec, plan.server))
+
+
 def build(site: Site, pool: PoolPlan, scale_set: Resource) -> Resource:
     target = pool.scale_on
     assert target
     metric: dict[str, Value]
-    if target.requests:
+    connections = target.connections if isinstance(target, OnConnections) else None
+    if connections or target.requests:
+        name = "CurrentConnections" if connections else "TotalRequests"
         gateway = site.graph.resources[f"{balancer.TYPE}.{pool.label}"]
-        metric = {"metric_name": "TotalRequests", "metric_resource_id": gateway["id"]}
+        metric = {"metric_name": name, "metric_resource_id": gateway["id"]}
+        # It is the only one that Azure lists for either.
         metric |= {"statistic": "Sum", "divide_by_instance_count": True}
     else:
         metric = {"metric_name": "Percentage CPU", "metric_resource_id": scale_set["id"]}
         metric |= {"statistic": "Average"}
-    level = target.requests or target.cpu or 0
+    level = connections or target.requests or target.cpu or 0
     # A node takes no load until it has its model.
     loading = -(-pool.serve.server.startup // 60) if pool.serve else 0
     wait = min(max(WINDOW_MINUTES, loading), LONGEST_COOLDOWN)
@@ -72,6 +88,15 @@ def _action(direction: str, type: str, value: int, minutes: int) -> Value:
 
 def azure_has_the_metric(blueprint: Blueprint) -> Iterator[Diagnostic]:
     for pool in blueprint.pools.values():
+        if pool.balanced and isinstance(target := pool.scale_on, OnConnections):
+            message = (
+                f"Azure cannot read the queue of {pool.name}, so it scales on "
+                f"{scaling.spoken(target)}, idle ones included"
+            )
+            hint = "if clients keep many open, set scale_on: {requests: N}, for a node and a minute"
+            yield SCALES_ON_CONNECTIONS.warning(
+                pool.at("nodes"), message, hint, [pool.at("scale_on")]
+            )
         if not pool.metric or pool.static:
             continue
         reason = (
@@ -79,7 +104,7 @@ def azure_has_the_metric(blueprint: Blueprint) -> Iterator[Diagnostic]:
             "it does not measure that, and its custom metrics are only a preview"
         )
         hint = (
-            "set scale_on: {requests: N}, the requests a minute that one node can take"
+            "remove the key, to follow the gateway's connections; or set scale_on: {requests: N}"
             if pool.serve
             else "set scale_on: {cpu: 70}; or use scheduler: slurm, which follows its queue"
         )

@@ -32,6 +32,9 @@ IDLE_SECONDS = 1200
 KEEP_ALIVE_SECONDS = 120
 DRAIN_MINUTES = 5
 LONGEST_GRACE = 14_400
+BATCH_PERCENT = 10
+# Two minutes, in which the gateway finds a new node, or systemd restarts a server.
+PROBE_SECONDS, PROBES = 15, 8
 # Each carries thousands of connections. Azure needs spare addresses while it upgrades them.
 MOST_INSTANCES, SUBNET = 10, Need(32, grows=False)
 GATEWAY_HOURLY, UNIT_HOURLY, ADDRESS_HOURLY = 0.20, 0.008, 0.005
@@ -52,7 +55,7 @@ class Front:
         """Azure makes a tenth more nodes, and deletes as many old ones once those are healthy."""
         policy: Value = {
             "maximum_surge_instances_enabled": True,
-            "max_batch_instance_percent": 10,
+            "max_batch_instance_percent": BATCH_PERCENT,
             # A roll that mends a broken pool must start, and one that breaks it must not go on.
             "max_unhealthy_instance_percent": 100,
             "max_unhealthy_upgraded_instance_percent": 0,
@@ -71,8 +74,8 @@ class Front:
     def _health_extension(self, user_data: UserData, revision: Text) -> Value:
         """A scale set cannot read a gateway's probes. See `start_health_report` in node.sh.
 
-        Short of quota, Azure "upgrades" old nodes in place, which leaves their boot as it was.
-        They do not answer at the new revision's path, so Azure then replaces them.
+        Short of quota, Azure "upgrades" an old node in place, which leaves its boot as it was.
+        It does not answer at the new revision's path, so the roll fails and does not seem done.
         """
         grace = patience(self.pool)
         assert grace
@@ -81,9 +84,8 @@ class Front:
             "protocol": "http",
             "port": HEALTH_PORT,
             "requestPath": join("/", user_data.revision),
-            # Two minutes, in which the gateway finds a new node, or systemd restarts a server.
-            "intervalInSeconds": 15,
-            "numberOfProbes": 8,
+            "intervalInSeconds": PROBE_SECONDS,
+            "numberOfProbes": PROBES,
             "gracePeriod": grace.grace,
         }
         return {
@@ -101,6 +103,19 @@ def patience(pool: PoolPlan) -> scaling.Patience | None:
     if not (pool.serve and pool.balanced):
         return None
     return scaling.patience(pool.serve.server.startup, pool.checks_server, LONGEST_GRACE)
+
+
+def batch(pool: PoolPlan) -> int:
+    """The most nodes that a roll adds."""
+    return -(-pool.nodes.max * BATCH_PERCENT // 100)
+
+
+def roll_minutes(pool: PoolPlan) -> int:
+    """The provider's update waits for the whole roll. Azure may round a batch's size down."""
+    grace = patience(pool)
+    assert grace
+    each = -(-(grace.grace + PROBE_SECONDS * PROBES) // 60) + DRAIN_MINUTES
+    return each * min(pool.nodes.max, 2 * 100 // BATCH_PERCENT)
 
 
 def needs(blueprint: Blueprint) -> dict[str, Need]:
@@ -321,7 +336,7 @@ def has_a_subnet(blueprint: Blueprint) -> Iterator[Diagnostic]:
     if own.proxy_subnet and not own.id:
         message = "a new network gets its own subnet for each gateway"
         yield CONFLICT.error(at, message, "remove the key", [("network",)])
-    elif own.proxy_subnet and not _holds_a_gateway(own.proxy_subnet):
+    elif own.proxy_subnet and not holds_a_gateway(own.proxy_subnet):
         message = "on Azure, proxy_subnet is the range of a subnet that gpuyard makes"
         yield BAD_VALUE.error(at, message, hint)
     elif pools and own.id and not own.proxy_subnet:
@@ -332,7 +347,7 @@ def has_a_subnet(blueprint: Blueprint) -> Iterator[Diagnostic]:
         yield CONFLICT.error(("pools", name, "serve"), message, hint, [("network",)])
 
 
-def _holds_a_gateway(block: str) -> bool:
+def holds_a_gateway(block: str) -> bool:
     try:
         return str(found := IPv4Network(block)) == block and found.prefixlen <= SUBNET.prefix
     except ValueError:

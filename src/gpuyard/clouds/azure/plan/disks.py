@@ -1,20 +1,14 @@
 """Managed disks: their types and prices, and data disks."""
 
-from collections.abc import Iterator
-
 from gpuyard.catalog import Price
 from gpuyard.clouds.azure.plan.site import Site
-from gpuyard.diagnostics import Code, Diagnostic
 from gpuyard.graph import Resource
 from gpuyard.planning.bill import HOURS_A_MONTH
 from gpuyard.planning.blueprint import Blueprint, PoolPlan, StoragePlan
-from gpuyard.planning.disks import size_key
-from gpuyard.planning.record import Choices
 from gpuyard.provider.disks import DiskType
 from gpuyard.spec import Disk
 
-DISK_RESTART = Code("disk-restart", "Azure restarts the node to make its disk that large.")
-
+ATTACHMENT = "azurerm_virtual_machine_data_disk_attachment"
 STORAGE_TAG = "gpuyard-storage"
 DEFAULT, PREMIUM_V2 = "premium_lrs", "premiumv2_lrs"
 _SIZES = range(4, 32_768)
@@ -39,6 +33,11 @@ _MONTHLY = {
     "standardssd_lrs": tuple(0.075 * gib for gib in _TIERS),
     "standard_lrs": (1.54, 3.01, 5.89, 11.33, 21.76, 40.96, 77.83, 143.36, 262.14, 524.29, 1048.58),
 }
+# What other regions charge, as a multiple of those.
+_DEARER = {
+    DEFAULT: {"francecentral": 1.21, "swedencentral": 1.1, "westeurope": 1.1},
+    "standardssd_lrs": {"francecentral": 1.1, "swedencentral": 1.0, "westeurope": 1.0},
+}
 _LARGEST_VERIFIED = {DEFAULT: 1024, "standardssd_lrs": 32}
 # For a GiB, and for each IOPS and MiB/s above those that are included.
 _V2_MONTHLY = (0.0803, 0.0051, 0.0402)
@@ -48,13 +47,15 @@ def api_name(kind: str) -> str:
     return _API_NAMES[kind]
 
 
-def listed(region: str, priced_in: str = PRICE_REGION) -> str:
+def basis_in(region: str, priced_in: str = PRICE_REGION) -> str:
     borrowed = "" if region == priced_in else f", borrowed for {region}"
     return f"list price in {priced_in}{borrowed}, as of {PRICE_DATE}"
 
 
 def price(disk: Disk, region: str) -> Price:
-    kind, basis = disk.type or DEFAULT, listed(region)
+    kind = disk.type or DEFAULT
+    factor = _DEARER.get(kind, {}).get(region)
+    basis = basis_in(region, region if factor else PRICE_REGION)
     if kind == PREMIUM_V2:
         limits = TYPES[kind]
         full = limits.filled(disk)
@@ -69,6 +70,7 @@ def price(disk: Disk, region: str) -> Price:
         return Price(None, f"no list price for {disk.size:,} GiB of {kind} in the catalog")
     tiers = zip(_TIERS, _MONTHLY[kind], strict=True)
     gib, monthly = next(tier for tier in tiers if tier[0] >= disk.size)
+    monthly *= factor or 1
     basis = basis if gib <= _LARGEST_VERIFIED.get(kind, 0) else f"unverified {basis}"
     operations = "" if kind == DEFAULT else "; operations are billed too"
     return Price(
@@ -107,7 +109,7 @@ def data_disk(site: Site, store: StoragePlan) -> str:
 def attach(site: Site, pool: PoolPlan, machine: Resource) -> None:
     for store in site.blueprint.disks_of(pool):
         site.graph.add(
-            "azurerm_virtual_machine_data_disk_attachment",
+            ATTACHMENT,
             f"{pool.label}_disk_{store.name}",
             virtual_machine_id=machine["id"],
             managed_disk_id=site.graph.resources[f"azurerm_managed_disk.{store.label}"]["id"],
@@ -121,17 +123,5 @@ def _lun(blueprint: Blueprint, pool: PoolPlan, store: StoragePlan) -> int:
     return sorted(one.name for one in blueprint.disks_of(pool)).index(store.name)
 
 
-def disks_grow_in_place(blueprint: Blueprint) -> Iterator[Diagnostic]:
-    earlier = Choices(blueprint.context.record.choices)
-    for store in blueprint.stores("disk"):
-        had = earlier.previous(size_key("storage", store.name))
-        if had and had < LARGE_GIB <= store.disk.size and store.disk_type != PREMIUM_V2:
-            message = (
-                f"to grow {store.name} to {LARGE_GIB:,} GiB or more, Azure deallocates its node "
-                "and starts it again, which ends its jobs and erases /scratch"
-            )
-            hint = f"up to {LARGE_GIB - 1:,} GiB, it grows while the node runs"
-            yield DISK_RESTART.warning(store.at("size"), message, hint)
-
-
-CHECKS = (disks_grow_in_place,)
+def restarts_to_grow(disk: Disk, had: int) -> bool:
+    return had < LARGE_GIB <= disk.size and disk.type != PREMIUM_V2

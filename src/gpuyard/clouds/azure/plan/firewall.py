@@ -50,16 +50,19 @@ class Firewall:
     def _group(
         self, label: str, name: str, pool: PoolPlan | None, allowed: list[dict[str, Value]]
     ) -> Resource:
-        """Azure's own last rules admit the whole network, with all that is peered with it."""
-        rules = [rule | {"priority": at} for at, rule in enumerate(allowed, FIRST_PRIORITY)]
-        rest = inbound("others", "Deny", source_address_prefix="*", priority=LAST_PRIORITY)
         return self.site.add(
             "azurerm_network_security_group",
             label,
             pool,
             name=self._name(name),
-            security_rule=[*rules, rest],
+            security_rule=only(allowed),
         )
+
+
+def only(allowed: Sequence[dict[str, Value]]) -> list[dict[str, Value]]:
+    """Azure's own last rules admit the whole network, with all that is peered with it."""
+    rules = [rule | {"priority": at} for at, rule in enumerate(allowed, FIRST_PRIORITY)]
+    return [*rules, inbound("others", "Deny", source_address_prefix="*", priority=LAST_PRIORITY)]
 
 
 def admitting(rules: Sequence[Rule]) -> list[dict[str, Value]]:

@@ -17,7 +17,8 @@ POWER_ON_OFF = "40c5ff49-9181-41f8-ae61-143b0e78555e"
 IDENTITY_TAG = "gpuyard-identity"
 """Holds the client id, since a policy may give a machine further identities."""
 
-_BLOBS = "Microsoft.Storage/storageAccounts/blobServices/containers/blobs"
+_CONTAINERS = "Microsoft.Storage/storageAccounts/blobServices/containers"
+_BLOBS = f"{_CONTAINERS}/blobs"
 
 
 def assignment_name(cluster_id: str, label: str) -> str:
@@ -35,6 +36,8 @@ def blob_condition(prefixes: Sequence[Text], writes: bool = True) -> Text:
     guarded = [f"ActionMatches{{'{_BLOBS}/read'}} AND NOT SubOperationMatches{{'Blob.List'}}"]
     verbs = ("write", "add/action", "delete", "move/action") if writes else ()
     guarded += [f"ActionMatches{{'{_BLOBS}/{verb}'}}" for verb in verbs]
+    if writes:  # the role may also change or delete the container, which has no path to pass by
+        guarded += [f"ActionMatches{{'{_CONTAINERS}/{verb}'}}" for verb in ("write", "delete")]
     others = " AND ".join(f"!({action})" for action in guarded)
     under = (
         join(f" OR (@Resource[{_BLOBS}:path] StringStartsWith '", prefix, "')")
@@ -48,7 +51,8 @@ class Identity:
 
     def __init__(self, site: Site, label: str, pool: PoolPlan | None = None) -> None:
         self.site = site
-        name = site.blueprint.name(*label.removeprefix("pool_").split("_"))
+        # A pool may have the name of another part, such as `deadline`.
+        name = site.blueprint.name(*label.removeprefix("pool_").split("_"), varies_with=[label])
         self.resource = site.add("azurerm_user_assigned_identity", label, pool, name=name)
 
     @property

@@ -16,7 +16,7 @@ from gpuyard.provider import names
 LABEL = "deadline"
 ARM = "https://management.azure.com"
 API = "?api-version=2024-07-01"
-DEALLOCATE = "/deallocate"
+DEALLOCATE, CANCEL = "/deallocate", "/rollingUpgrades/cancel"
 # A run is tried again this often, until `down` or a new deadline.
 REPEAT_MINUTES = 30
 # For each type in the graph: Azure's name for it, and the method and path that end its bill.
@@ -39,6 +39,10 @@ def build(site: Site) -> None:
                 name: Text = one.attributes["name"]  # type: ignore[assignment]
                 folder = f"/providers/Microsoft.Compute/{kind}/"
                 uri = join(ARM, site.group["id"], folder, name, path, API)
+                if one.attributes.get("upgrade_mode") == "Rolling":
+                    # If the roll is still in the way of this run's deletion, the next one works.
+                    cancel = join(ARM, site.group["id"], folder, name, CANCEL, API)
+                    calls.append({"method": "POST", "uri": cancel})
                 calls.append({"method": method, "uri": uri})
     identity = roles.Identity(site, LABEL)
     identity.grant("machines", site.group["id"], roles.MACHINE_CONTRIBUTOR)
@@ -89,4 +93,5 @@ def read(workflow: Mapping[str, Any]) -> list[tuple[datetime, str]]:
         return []
     calls = definition.get("actions", {}).get("end", {}).get("foreach", [])
     paths = (call["uri"].removeprefix(ARM).partition("?")[0] for call in calls)
-    return [(datetime.fromisoformat(start), path.removesuffix(DEALLOCATE)) for path in paths]
+    ended = (path.removesuffix(DEALLOCATE) for path in paths if not path.endswith(CANCEL))
+    return [(datetime.fromisoformat(start), path) for path in ended]

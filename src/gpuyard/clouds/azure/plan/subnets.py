@@ -3,13 +3,7 @@
 from collections.abc import Sequence
 
 from gpuyard.clouds.azure.plan import network as networks
-from gpuyard.clouds.azure.plan.firewall import (
-    FIRST_PRIORITY,
-    LAST_PRIORITY,
-    Rule,
-    admitting,
-    inbound,
-)
+from gpuyard.clouds.azure.plan.firewall import Rule, admitting, inbound, only
 from gpuyard.clouds.azure.plan.network import Network
 from gpuyard.clouds.azure.plan.site import Site
 from gpuyard.graph import Resource, Text, Value
@@ -41,13 +35,11 @@ def guarded(
         inbound("probes", "Allow", source_address_prefix="AzureLoadBalancer"),
         *admitting(rules),
     ]
-    numbered = [rule | {"priority": at} for at, rule in enumerate(allowed, FIRST_PRIORITY)]
-    rest = inbound("others", "Deny", source_address_prefix="*", priority=LAST_PRIORITY)
     group = site.add(
         "azurerm_network_security_group",
         label,
         name=site.blueprint.name(*parts),
-        security_rule=[*numbered, rest],
+        security_rule=only(allowed),
     )
     return site.graph.add(
         "azurerm_subnet_network_security_group_association",

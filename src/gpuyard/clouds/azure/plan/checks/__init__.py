@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuyard.clouds.azure.plan import autoscale, balancer, disks, secrets, storage
+from gpuyard.clouds.azure.plan import autoscale, balancer, secrets, storage
 from gpuyard.clouds.azure.plan.checks import cluster, pools
 from gpuyard.provider.cloud import Check
 
@@ -10,7 +10,6 @@ CHECKS: Sequence[Check] = (
     *cluster.CHECKS,
     *pools.CHECKS,
     *storage.CHECKS,
-    *disks.CHECKS,
     *secrets.CHECKS,
     *balancer.CHECKS,
     *autoscale.CHECKS,
