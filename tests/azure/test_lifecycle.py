@@ -221,6 +221,8 @@ def test_a_pool_that_loses_members_is_degraded_until_it_is_brought_back(azure, t
         first, _ = azure.members("p").values()
         mishap(group_of(owner), owner.name, first.instance_id).result()
         assert gpuyard_json("status", "lab")["state"] == "degraded"
+        if mishap == calls.begin_power_off:  # which the provider does not see
+            assert [one["action"] for one in gpuyard_json("plan", path)["changes"]] == ["start"]
         assert gpuyard_json(command, "lab", "--yes")["state"] == "running"
         assert [power(one) for one in azure.members("p").values()] == ["running"] * 2
     assert_gone(azure, "lab")

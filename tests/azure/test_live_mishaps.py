@@ -8,6 +8,7 @@ import pytest
 
 from gpuyard.clouds.azure import CLOUD, agent, slurm
 from gpuyard.clouds.azure.live.rest import Client
+from gpuyard.clouds.azure.live.scale_sets import ScaleSet
 from gpuyard.clouds.azure.plan import roles
 from gpuyard.cluster.reconcile import power
 from gpuyard.errors import CloudError, Denied
@@ -147,10 +148,25 @@ def test_a_member_that_is_off_is_named_and_started(account, lab, action):
     lab.call("POST", f"{lab.herd.link}/virtualMachines/1/{action}")
     [error] = errors(account, lab)
     assert error.startswith("herd_1 is shut down")
-    account.retry(lab.herd.model_copy(update={"partition": True}))
-    assert errors(account, lab) == [error]
     account.retry(lab.herd)
+    assert errors(account, lab) == [error]
+    [off] = [one for one in account.nodes(lab.id) if one.state == NodeState.STOPPED]
+    account.start(off)
     assert [one.id for one in account.nodes(lab.id)[1:] if one.running] == before
+
+
+def test_replace_keeps_the_members_that_came_while_it_waited(account, lab, monkeypatch):
+    delete, grown = ScaleSet._delete, []
+
+    def slowly(scale_set, places, wait=False):
+        delete(scale_set, places, wait)
+        lab.call("PATCH", lab.herd.link, {"sku": {"capacity": 4}})
+        grown.extend(lab.members())
+
+    monkeypatch.setattr(ScaleSet, "_delete", slowly)
+    account.replace(lab.herd, account.nodes(lab.id)[1])
+    assert lab.members() == grown
+    assert len(grown) == 4
 
 
 def test_a_machine_that_never_reported_has_failed_and_is_billed(account, lab):

@@ -47,6 +47,9 @@ def test_a_failed_roll_is_not_taken_for_a_passing_error_and_the_next_up_restarts
     assert lab.current() == {"0": False, "1": False}
     lab.api.impose(rolls="")
     lab.account.retry(POOL)
+    assert (lab.account.roll_stopped(POOL), lab.current()) == (True, {"0": False, "1": False})
+    lab.account.restart_roll(POOL)
+    assert not lab.account.roll_stopped(POOL)
     assert lab.current() == {"3": True, "4": True}
 
 

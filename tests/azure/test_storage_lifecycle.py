@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuyard import CloudError, Cluster
+from gpuyard import CloudError, Cluster, Declined
 from tests.azure.helpers import GROUP, NETWORK
 from tests.azure.test_lifecycle import T4, azure, spec  # noqa: F401
 from tests.azure.test_serving import PUBLIC, RANGE, serving
@@ -94,7 +94,10 @@ def test_a_failed_roll_fails_up_and_the_next_one_starts_it_again(azure, tmp_path
     assert set(azure.members("llm")) == first
 
     azure.impose(rolls="")
-    again = gpuyard("up", path, "--yes", "--no-wait")
+    with pytest.raises(Declined, match="replace the running machines of llm"):
+        Cluster(path).up()
+    assert set(azure.members("llm")) == first
+    again = gpuyard("up", path, "--yes", "--no-wait", "--replace", "llm")
     assert "roll-stopped" in again.stdout + again.stderr
     assert set(azure.members("llm")).isdisjoint(first)
     assert len(azure.members("llm")) == 1

@@ -127,6 +127,18 @@ def test_a_node_is_shut_down_first_where_its_disk_would_be_pulled(lab, world, mo
     assert len(disks(lab, world)) == 1
 
 
+def test_on_azure_nodes_end_before_the_controller_gives_up_a_protected_home(
+    world, slurm, monkeypatch
+):
+    cluster = Cluster(Lab("azure").slurm(train={"nodes": 2}) | {"controller": {"protect": True}})
+    cluster.up()
+    stop, seen = FakeAccount.stop, []
+    monkeypatch.setattr(FakeAccount, "stop", lambda *a: seen.append(world.ids("train")) or stop(*a))
+    assert len(world.ids("train")) == 2
+    cluster.down()
+    assert seen == [set()]
+
+
 @pytest.mark.parametrize("size", [200, 300])
 def test_a_smaller_boot_disk_needs_a_new_node_even_at_its_first_size(lab, world, size):
     Cluster(box(lab)).up()

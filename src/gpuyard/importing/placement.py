@@ -131,7 +131,10 @@ def keep_together(draft: Draft, placement: Placement) -> None:
     if not region or not machine or machine.fabric or "zone" in draft.data:
         return
     if zones := catalog.zones(machine, region) or catalog.regions()[region]:
-        draft.choose(("zone",), zones[0], "one zone, so that the nodes are near each other")
+        why = "one zone, so that the nodes are near each other"
+        if catalog.zones_are_a_guess:
+            why += "; `up` names another if your account does not have the machine there"
+        draft.choose(("zone",), zones[0], why)
 
 
 def _clouds(request: Request, options: Options) -> list[Cloud]:

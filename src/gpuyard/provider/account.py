@@ -233,6 +233,13 @@ class Groups(ABC):
     def retry(self, pool: PoolOutputs) -> None:  # noqa: B027 - most groups need nothing
         """Ask again for the nodes that failed to launch. It does not wait for them."""
 
+    def roll_stopped(self, pool: PoolOutputs) -> bool:
+        """Whether the cloud gave up a serving pool's last roll, and old nodes remain."""
+        return False
+
+    def restart_roll(self, pool: PoolOutputs) -> None:  # noqa: B027 - as above
+        """It does not wait for the roll."""
+
     @abstractmethod
     def group_size(self, pool: PoolOutputs) -> int:
         """How many nodes the pool's group is trying to have."""

@@ -246,7 +246,7 @@ class Pool(Section):
         "What an autoscaled pool follows. Default: vLLM's queue, or else 70% GPU load."
     )
     group: Annotated[Literal["managed", "static"], keyword("managed", "static")] | None = key(
-        "`managed`: the cloud's self-healing group. `static`: named machines."
+        "`managed`: a group that the cloud keeps. `static`: named machines."
     )
     fabric: Annotated[str, keyword("auto", "required", "none")] = key(
         "The fast network. `auto`: when the machine has one and the pool can exceed one node.",

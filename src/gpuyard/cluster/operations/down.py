@@ -6,12 +6,14 @@ It needs only the record: no spec, image or state can stop it.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+from gpuyard import log
 from gpuyard.cluster import failures, rates, spending
 from gpuyard.cluster.census import Census
-from gpuyard.cluster.hosts import hang_up
+from gpuyard.cluster.hosts import hang_up, open_hosts
 from gpuyard.cluster.operations import attached, losses, protection
 from gpuyard.cluster.operations.base import Planned
 from gpuyard.cluster.operations.protection import Kept
+from gpuyard.cluster.operations.stop import halt
 from gpuyard.cluster.plan import Ends, Plan, data_loss, in_slurms_words, with_slurms_parts
 from gpuyard.cluster.progress import applying
 from gpuyard.cluster.reconcile.recovery import deletion
@@ -108,13 +110,29 @@ class PlannedDown(Planned[Leftovers]):
         return result
 
     def _release_disks(self) -> None:
-        pools = attached.pools((one.address for one in self.search.kept.state), self.site.cloud)
+        workspace, site = self.workspace, self.site
+        pools = attached.pools((one.address for one in self.search.kept.state), site.cloud)
+        if CONTROLLER in pools:
+            try:
+                self._end_partitions()
+            except GpuyardError as error:
+                workspace.progress.note(f"Going on after an error: {error.message}")
         try:
-            running = attached.shut_down(self.workspace, self.site, pools)
+            running = attached.shut_down(workspace, site, pools)
         except CloudError as error:
             running = [error.message]
         for line in running:
-            self.workspace.progress.note(f"Going on after an error: {line}")
+            workspace.progress.note(f"Going on after an error: {line}")
+
+    def _end_partitions(self) -> None:
+        """Their nodes must write out what they hold of /home while the controller serves it."""
+        hosts = open_hosts(self.workspace, self.site)
+        if hosts.outputs.controller:
+            pools = list(hosts.outputs.node_pools)
+            with log.ignoring(GpuyardError, why="the controller stops next"):
+                hosts.scheduler(*hosts.connect()).close(pools)
+            halt(self.workspace, self.site, hosts.outputs, pools)
+            hang_up(self.workspace)
 
     def _run_engine(self) -> None:
         if not self.engine:

@@ -20,6 +20,7 @@ from gpuyard.cluster.operations import (
     protection,
     resume,
     shrink,
+    stalled,
 )
 from gpuyard.cluster.operations.base import Planned
 from gpuyard.cluster.plan import Plan, in_slurms_words, with_slurms_parts
@@ -66,6 +67,8 @@ class PlannedUpdate(Planned[Status]):
     stops: resume.Stops
     starts: Sequence[Node]
     """The stopped machines that are to run."""
+    rolls: Collection[str] = ()
+    """The pools whose roll is to start again."""
 
     @property
     def spec(self) -> Spec:
@@ -115,6 +118,8 @@ class PlannedUpdate(Planned[Status]):
                     self.site.account.require(Groups).resize(pool, pool.max)
                 elif pool.group and name not in self.stops.staying:
                     self.site.account.require(Groups).retry(pool)
+            for name in self.rolls:
+                self.site.account.require(Groups).restart_roll(outputs.pools[name])
         return outputs
 
     def _release_disks(self) -> None:
@@ -233,7 +238,8 @@ def plan_update(
     stops = stops.after(changes, site, blueprint)
     site = replace(site, record=replace(site.record, stopped=dict(stops.staying)))
     starts = stops.to_start(reconciled.stopped, blueprint)
-    changes += map(power.change, starts)
+    rolls = stalled.rolls(site, blueprint, graph, outputs, changes) if command == "up" else {}
+    changes += [*map(power.change, starts), *rolls.values()]
     had_slurm = bool((outputs and outputs.controller) or (applied and applied.scheduler))
     protection.enforce(blueprint.record.protected, changes, cloud, had_slurm)
     resizes = _queued_resizes(site, blueprint, outputs)
@@ -246,6 +252,10 @@ def plan_update(
     machines = losses.machines_in(changes, cloud, census, blueprint.rolling)
     machines += [node for one in surplus for node in one.nodes]
     machines += _stray_machines(reconciled, cloud, census)
+    if command == "up":
+        off = stalled.members(site, census, outputs, but=stops.staying)
+        off = [node for node in off if node not in machines]
+        starts, changes = [*starts, *off], [*changes, *map(power.change, off)]
     needs_replace = losses.needing_replace(changes, cloud, blueprint.rolling)
     needs_replace |= losses.renamed(
         outputs.node_pools if outputs else (), blueprint.node_pools, census
@@ -289,6 +299,7 @@ def plan_update(
         surplus,
         stops,
         starts,
+        list(rolls),
     )
 
 

@@ -115,10 +115,6 @@ def _plug(store: Store, member: Json, card: Json) -> None:
         own, part = copy.deepcopy(wanted["properties"]), f"{id}/ipConfigurations/{wanted['name']}"
         own["privateIPAddress"] = networks.take_address(store, own["subnet"]["id"], id)
         own["privateIPAllocationMethod"] = "Dynamic"
-        if public := own.pop("publicIPAddressConfiguration", None):
-            about = {"ipAddress": networks.public_address(store), "ipConfiguration": {"id": part}}
-            address = store.add(f"{part}/publicIPAddresses/{public['name']}", {"properties": about})
-            own["publicIPAddress"] = {"id": address["id"]}
         parts.append({"id": part, "name": wanted["name"], "properties": own})
     made["properties"] |= card["properties"] | {"ipConfigurations": parts}
 
@@ -146,15 +142,11 @@ class MemberInterfaces(Kind):
     type = f"{MEMBERS}/networkInterfaces"
 
 
-class MemberAddresses(Kind):
-    type = f"{MemberInterfaces.type}/ipConfigurations/publicIPAddresses"
-
-
-@handles("GET", f"{SETS}/networkInterfaces", f"{SETS}/publicIPAddresses")
-def all_of_a_set(call: Call) -> list[Json]:
-    kind = MemberInterfaces if call.path.lower().endswith("interfaces") else MemberAddresses
+@handles("GET", f"{SETS}/networkInterfaces")
+def interfaces_of_a_set(call: Call) -> list[Json]:
     found = call.store.inside(call.subject["id"])
-    return [resources.view(call.store, one) for one in found if one["type"] == kind.type]
+    own = (one for one in found if one["type"] == MemberInterfaces.type)
+    return [resources.view(call.store, one) for one in own]
 
 
 @handles("PUT", MEMBERS, model="compute.VirtualMachineScaleSetVM", slow=True)

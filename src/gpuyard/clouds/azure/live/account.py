@@ -5,7 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from gpuyard.catalog import Machine
-from gpuyard.clouds.azure.live import attachments, grants, inventory, machines, preflight, prices
+from gpuyard.clouds.azure.live import (
+    attachments,
+    grants,
+    inventory,
+    machines,
+    preflight,
+    prices,
+    rolls,
+)
 from gpuyard.clouds.azure.live.inventory import Inventory
 from gpuyard.clouds.azure.live.limits import Limits
 from gpuyard.clouds.azure.live.machines import Addresses, AzureNode
@@ -149,7 +157,7 @@ class AzureAccount(
         return [one for one in found if one.node or one.pool]
 
     def desired(self, pool: PoolOutputs) -> int:
-        return ScaleSet(self._client, pool).desired() if pool.group else len(pool.nodes)
+        return ScaleSet(self._client, pool).desired() if pool.group else super().desired(pool)
 
     def group_size(self, pool: PoolOutputs) -> int:
         return ScaleSet(self._client, pool).size()
@@ -159,6 +167,12 @@ class AzureAccount(
 
     def retry(self, pool: PoolOutputs) -> None:
         ScaleSet(self._client, pool).retry()
+
+    def roll_stopped(self, pool: PoolOutputs) -> bool:
+        return bool(rolls.why_stopped(self._client, ScaleSet(self._client, pool).path))
+
+    def restart_roll(self, pool: PoolOutputs) -> None:
+        rolls.restart(self._client, ScaleSet(self._client, pool).path)
 
     def halt(self, pool: PoolOutputs) -> None:
         ScaleSet(self._client, pool).halt()

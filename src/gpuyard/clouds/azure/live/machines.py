@@ -101,12 +101,7 @@ class Addresses:
 
 
 def addresses_in(client: Client, scale_set: str) -> Addresses:
-    interfaces = client.items(f"{scale_set}/networkInterfaces")
-    settings = (
-        ip["properties"] for one in interfaces for ip in one["properties"]["ipConfigurations"]
-    )
-    public = any(one.get("publicIPAddress") for one in settings)
-    return Addresses(interfaces, client.items(f"{scale_set}/publicipaddresses") if public else [])
+    return Addresses(client.items(f"{scale_set}/networkInterfaces"), [])
 
 
 def node(machine: Any, addresses: Addresses, scale_set: Any = None) -> AzureNode:

@@ -199,7 +199,7 @@ class _Checks:
         zones = sorted({zone for one in fitting for zone in one.get("zones") or ()})
         if {*consumer.zones} - {*zones} or (zones and not consumer.zones):
             where = f"zone {listed(zones)}" if zones else "no zone, and this pool is in one"
-            hint = f"set zone: {zones[0]}" if zones else "reserve the machines in a zone"
+            hint = f"set zone: {zones[0] if zones else 'none'}"
             yield BAD_RESERVATION.error(at, f"{name} reserves {machine} in {where}", hint)
             return
         here = [one for one in fitting if not zones or {*one["zones"]} & {*consumer.zones}]

@@ -24,8 +24,7 @@ def cancel(client: Client, scale_set: str) -> None:
             client.finish("POST", f"{scale_set}/rollingUpgrades/cancel")
 
 
-def resume(client: Client, scale_set: str) -> None:
-    """It does not wait for the roll."""
+def resume_repairs(client: Client, scale_set: str) -> None:
     model = client.find(scale_set)
     if not model or model["properties"].get("upgradePolicy", {}).get("mode") != "Rolling":
         return
@@ -35,18 +34,20 @@ def resume(client: Client, scale_set: str) -> None:
     ):
         body = {"serviceName": _REPAIRS, "action": "Resume"}
         client.finish("POST", f"{scale_set}/setOrchestrationServiceState", body)
-    if _why_stopped(client, scale_set):
-        # As `az vmss update` does. Azure then looks for members with an older model.
-        client.call("PUT", scale_set, model)
+
+
+def restart(client: Client, scale_set: str) -> None:
+    """As `az vmss update` does. Azure then looks for members with an older model."""
+    if why_stopped(client, scale_set):
+        client.call("PUT", scale_set, client.call("GET", scale_set))
 
 
 def stopped(client: Client, blueprint: Blueprint) -> Iterator[Diagnostic]:
-    """The plan cannot show these, since the set has had its new model from the roll's start."""
     sets = f"{client.subscription}/resourceGroups/{blueprint.name()}/providers/Microsoft.Compute"
     for pool in (blueprint.pools[name] for name in blueprint.rolling):
         path = f"{sets}/virtualMachineScaleSets/{groups.name_of(blueprint, pool)}"
-        if why := _why_stopped(client, path):
-            message = f"the last roll of {pool.name} stopped, and this starts it again: {why}"
+        if why := why_stopped(client, path):
+            message = f"the last roll of {pool.name} stopped, and `up` starts it again: {why}"
             hint = f"see `gpuyard logs {blueprint.spec.name} --pool {pool.name}` first"
             yield ROLL_STOPPED.warning(pool.at(), message, hint)
 
@@ -66,7 +67,7 @@ def short_of_quota(
             yield NO_ROOM_TO_ROLL.warning(pool.at("nodes"), message, hint)
 
 
-def _why_stopped(client: Client, scale_set: str) -> str | None:
+def why_stopped(client: Client, scale_set: str) -> str | None:
     latest = _latest(client, scale_set)
     if _status(latest) not in ("Cancelled", "Faulted"):
         return None

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuyard import log
 from gpuyard.clouds.azure import agent
 from gpuyard.clouds.azure.live import machines, rolls
 from gpuyard.clouds.azure.live.rest import Client, Refused, short, unless_gone
@@ -38,23 +37,17 @@ class ScaleSet:
         self.client.call("PATCH", self.path, {"sku": {"capacity": count}})
 
     def retry(self) -> None:
-        if off := self._places(self._stays_off):
-            # A member that is still starting would be listed as shut down.
-            with log.ignoring(Refused, why="the wait for the nodes tells of it"):
-                numbers = [one["instanceId"] for one in off]
-                self.client.finish("POST", f"{self.path}/start", {"instanceIds": numbers})
-        if self._places(machines.is_unallocated):
-            self.resize(self.desired())
-        rolls.resume(self.client, self.path)
+        """A partition's failed places are its controller's to fill."""
+        if not self.pool.partition and (failed := self._places(machines.is_unallocated)):
+            self._swap(failed)
+        rolls.resume_repairs(self.client, self.path)
 
     def remove(self, ids: Collection[str], wait: bool = False) -> None:
         self._delete(self._places(lambda one: agent.vm_id(one) in ids), wait)
 
     def replace(self, id: str) -> None:
-        """A reimaged member would keep its hardware. One that is going still holds its quota."""
-        size = self.desired()
-        self.remove([id], wait=True)
-        self.resize(size)
+        """A reimaged member would keep its hardware."""
+        self._swap(self._places(lambda one: agent.vm_id(one) == id or machines.is_unallocated(one)))
 
     def halt(self) -> None:
         """By name, since a smaller size would spare the members that are protected."""
@@ -100,6 +93,13 @@ class ScaleSet:
             view = {"properties": {"instanceView": self.client.find(f"{self.path}/instanceView")}}
             found = [error for error in machines.failures(view) if error.time >= int(since)]
         return sorted(found, key=lambda error: error.time, reverse=True)
+
+    def _swap(self, places: Sequence[Any]) -> None:
+        """A member that is going still holds its quota, so it waits."""
+        size = self.desired()
+        self._delete(places, wait=True)
+        if self.size() < size:  # a set that has grown meanwhile would lose members
+            self.client.call("PATCH", self.path, {"sku": {"capacity": size}})
 
     def _stays_off(self, member: Any) -> bool:
         """Azure leaves it so. Slurm's controller replaces those of a partition."""

@@ -38,9 +38,6 @@ class Network:
     ready: Sequence[Resource] = ()
     """What must exist before a node boots."""
 
-    def own_subnet(self, given: str) -> Text:
-        return _subnet_id(self.id, given)
-
 
 def needs(blueprint: Blueprint) -> dict[str, Need]:
     if blueprint.spec.network.id:

@@ -92,7 +92,9 @@ def public_nodes_are_static(blueprint: Blueprint) -> Iterator[Diagnostic]:
                 f"the scale set of {pool.name} may get Basic public addresses, "
                 "which Azure has retired"
             )
-            hint = f"use via: jumphost, or give {pool.name} group: static"
+            hint = "use via: jumphost"
+            if not (pool.fabric and pool.nodes.max > 1):
+                hint += f", or give {pool.name} group: static"
             yield UNSUPPORTED.error(("access", "via"), message, hint, [pool.at("group")])
 
 
@@ -121,8 +123,8 @@ def reservations_are_placed(blueprint: Blueprint) -> Iterator[Diagnostic]:
             message = "Azure's reservations take no placement group"
             yield UNSUPPORTED.error(pool.at("capacity", "placement_group"), message, "remove it")
         if CATALOG.regions().get(spec.region) and len(set(spec.zone)) != 1:
-            message = "in a region with zones the reservation must lie in one, which the spec names"
-            hint = "set zone to that of the reservation"
+            message = "in a region with zones, the spec must say where the reservation lies"
+            hint = "set zone to that of the reservation, or to none if it is in no zone"
             yield ZONE_REQUIRED.error(pool.at("capacity"), message, hint, [("zone",)])
 
 
