@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
@@ -18,6 +20,9 @@ settings.load_profile("seeded")
 # Else it also draws the constants of whichever modules are loaded, which differs from run to run.
 assert providers._get_local_constants
 providers._get_local_constants = providers.Constants
+
+# With the SDKs loaded, each collection has millions of objects to visit.
+gc.set_threshold(100_000)
 
 pytest_plugins = ["tests.isolation"]
 

@@ -248,7 +248,7 @@ def test_failover_tries_the_zones_that_the_catalog_lacks_one_at_a_time():
     first = compiled({"gpus": "A100-80GB:1"})
     assert first.blueprint.pools["p"].zones == ("3",)
     for failed, following in (({"3"}, ("1",)), ({"3", "1"}, ("2",))):
-        assert zones.zones_in(zones.elsewhere(first, {"p": failed}, {"p"}), "p") == following
+        assert zones.elsewhere(first, {"p": failed}, {"p"}).zones_of("p") == following
     assert zones.elsewhere(first, {"p": {"1", "2", "3"}}, {"p"}) is None
 
 

@@ -80,7 +80,7 @@ both_ways = pytest.mark.parametrize("program", [component, exported])
 @pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_example_runs_under_mocks_that_return_only_the_inputs(example, program):
     kinds = {one.type.rpartition(":")[2] for one in registered(program(example), OnlyInputs())}
-    assert kinds & {"Instance", "InstanceTemplate", "LaunchTemplate"}
+    assert kinds & {"Instance", "InstanceTemplate", "LaunchTemplate", "LinuxVirtualMachineScaleSet"}
 
 
 @both_ways

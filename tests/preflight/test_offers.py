@@ -88,7 +88,7 @@ def test_a_block_may_start_eight_weeks_ahead():
 def test_a_cloud_without_credentials_is_a_note_unless_it_is_named(aws):
     impose(aws, deny=["sts:*"])
     report = gpuyard_json("gpus", "A100:8", "--quota")
-    assert [row["cloud"] for row in report["machines"]] == ["gcp"]
+    assert [row["cloud"] for row in report["machines"]] == ["azure", "gcp"]
     assert [note.split()[0] for note in report["notes"]] == ["aws", "openstack"]
     assert "identify" in gpuyard("gpus", "--quota", "--cloud", "aws", code=1).stderr
 

@@ -1,5 +1,6 @@
 """Serves one cloud's emulator on loopback: `python -m gpuyard.sandbox.server CLOUD FILE`."""
 
+import gc
 import logging
 import os
 import re
@@ -72,4 +73,5 @@ def serve(cloud: str, address_file: Path) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # collecting takes a quarter of the time in which moto starts
     serve(sys.argv[1], Path(sys.argv[2]))
