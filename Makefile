@@ -46,11 +46,9 @@ system-packages: $(READY)
 test-system: toolchain system-packages
 	$(BIN)/pytest -m 'long and not extra' --numprocesses 6 --dist loadscope --durations 12
 
-test-extra: toolchain
-	bash tests/system/openstack/install.sh
-	PYTHON='$(CURDIR)/$(BIN)/python' PIP_CONSTRAINT='$(CURDIR)/constraints.txt' bash tests/system/rig/install.sh
+test-extra: toolchain system-packages
 	PYTHON='$(CURDIR)/$(BIN)/python' PIP_CONSTRAINT='$(CURDIR)/constraints.txt' bash tests/system/real_vllm/build.sh
-	$(BIN)/pytest -m extra --ignore tests/system/serve --numprocesses 4 --dist loadscope --durations 12
+	$(BIN)/pytest -m extra --numprocesses 4 --dist loadscope --durations 12
 
 # Every kill point and mishap, one at a time. `make test-system` runs three of the points.
 test-kills: export GPUYARD_EVERY_KILL := 1

@@ -109,6 +109,7 @@ def test_ultracluster(tmp_path, home, monkeypatch):
 
 
 @pytest.mark.long
+@pytest.mark.extra
 def test_autoscaling_and_a_second_life_under_one_name(tmp_path):
     path, empty, groups = example("aws-autoscaling", tmp_path), everything(), client("autoscaling")
 

@@ -11,6 +11,7 @@ from tests.support import gpuyard, gpuyard_json
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
+@pytest.mark.extra
 def test_a_script_edit_plans_nothing_and_settings_still_arrive(project, tmp_path):  # noqa: F811
     edited, path, spec = Edited(tmp_path / "edited"), tmp_path / "lab.json", cluster("gcp")
 

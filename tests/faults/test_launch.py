@@ -103,6 +103,7 @@ def nodes_fail_to_boot(monkeypatch, tmp_path):
 
 
 @pytest.mark.usefixtures("nodes_fail_to_boot")
+@pytest.mark.extra
 def test_a_failed_boot_says_what_the_nodes_cost_and_how_to_keep_one(written):
     spec = aws.spec({"machine": "g5.8xlarge", "nodes": 3}, access=ACCESS)
     error = gpuyard_json("up", written(spec), "--yes", code=1)["error"]
@@ -114,6 +115,7 @@ def test_a_failed_boot_says_what_the_nodes_cost_and_how_to_keep_one(written):
 
 
 @pytest.mark.usefixtures("nodes_fail_to_boot")
+@pytest.mark.extra
 def test_a_failed_boot_offers_to_keep_one_node(written, monkeypatch):
     monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda self: self.mode == "r")
     path = written(aws.spec({"machine": "g5.8xlarge", "nodes": 3}, access=ACCESS))

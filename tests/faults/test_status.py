@@ -120,6 +120,7 @@ def test_lustre_that_a_killed_up_left_is_shown_with_its_cost_and_can_be_adopted(
     assert [one["id"] for one in gpuyard_json("status", "lab")["strays"]] == [loose["VolumeId"]]
 
 
+@pytest.mark.extra
 def test_status_promises_no_deadline_that_aws_does_not_hold(write):
     url, scheduler = process.ensure("aws").url, client("scheduler")
     spec = write("aws", {"fixed": {"nodes": 1}, "auto": AUTOSCALED, "pets": STATIC}, ttl="8h")

@@ -166,6 +166,7 @@ EXPECTED = {
 
 
 @pytest.mark.long
+@pytest.mark.extra
 def test_every_family_and_then_another_cluster_under_the_same_name(project):
     """One test, since each first `up` sleeps through the provider's 12 s wait for IAM."""
     every_family_applies_and_can_be_found_by_its_id(project)

@@ -41,6 +41,7 @@ def zones(cluster, pool):
     return compiler.check(cluster).blueprint.pools[pool].zones
 
 
+@pytest.mark.extra
 def test_aws_moves_to_the_next_zone_and_ends_every_kind_of_pool_at_the_deadline(jump):
     pools = {
         "train": {"machine": "g5.8xlarge", "nodes": 2},

@@ -51,6 +51,9 @@ def die_holding_the_lock(path):
 
 @pytest.mark.long
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "team", [pytest.param("aws", marks=pytest.mark.extra), "gcp"], indirect=True
+)
 def test_two_homes_share_one_cluster(team):
     """On AWS it is shared from the start. On Google Cloud it is moved to the bucket."""
     access = ACCESS | {"ssh_key": "owner.pub", "via": "public"}

@@ -3,9 +3,8 @@
 import pytest
 
 from tests.system.rig import eventually
-from tests.system.rig.fixtures import ci_runs_on
 
-pytestmark = ci_runs_on("aws")
+pytestmark = pytest.mark.extra
 
 # The first machine, one that it becomes in place, and one that needs a new node.
 MACHINES = {

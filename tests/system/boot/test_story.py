@@ -13,8 +13,11 @@ from gpuyard.sandbox import conditions
 from tests.boot.helpers import LONG_SETUP
 from tests.support import EXAMPLES, ROOT
 from tests.system.rig import PYTHON_BIN, eventually
+from tests.system.rig.fixtures import ci_runs_on
 from tests.system.rig.host import Traces
 from tests.system.training import assert_it_trained
+
+pytestmark = ci_runs_on("aws")
 
 AWKWARD = 'it\'s "$HOME" `id` ${x} %{y} {{ z }} \\n\n\ttwo\r\x01 e\u0301 \U0001f680\u2028 '
 TOKEN = "hf_s3cr3t'$(id)&*"

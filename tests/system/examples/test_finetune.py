@@ -9,6 +9,8 @@ import pytest
 
 from tests.system.examples.running import loss_of, losses, run, started
 
+pytestmark = pytest.mark.extra
+
 STEPS = 35
 
 

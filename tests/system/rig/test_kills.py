@@ -8,6 +8,8 @@ import pytest
 from tests.system.rig import Rig, eventually
 from tests.system.rig.host import Traces
 
+pytestmark = pytest.mark.extra
+
 
 @pytest.fixture
 def rig(tmp_path):
