@@ -288,7 +288,10 @@ class Sequence(RuleBasedStateMachine):
         jumphosts = [one for one in self.world.machines(None) if not one.stopped]
         for machine in (one for one in self.world.machines() if not one.stopped):
             assert machine.admits(user, keys), f"{machine.name} would refuse the login"
-            assert jumphosts or self.world.is_public(machine), f"there is no way to {machine.name}"
+            if self.applied["access"].get("via") == "direct":  # the user's own network leads there
+                assert not self.world.is_public(machine), f"{machine.name} has a public address"
+            else:
+                assert jumphosts or self.world.is_public(machine), f"no way to {machine.name}"
 
     def check_update(self, done, replace, force, scaled=()):
         assert set(done.data) <= set(replace) - self.protected
