@@ -10,7 +10,7 @@ from pulumi.runtime import mocks, settings
 from pulumi.runtime.stack import run_pulumi_func
 
 from gpuyard.pulumi import GpuCluster
-from tests.pulumi.conftest import project  # noqa: F401
+from tests.pulumi.conftest import _few_collections, project  # noqa: F401
 from tests.support import EXAMPLES, gpuyard
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pulumi_.*")

@@ -1,4 +1,15 @@
+import gc
+
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def _few_collections():
+    """Each full one walks the SDKs' classes."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    yield
+    gc.set_threshold(*usual)
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpuyard import GpuyardError
-from tests.pulumi.conftest import project  # noqa: F401
+from tests.pulumi.conftest import _few_collections, project  # noqa: F401
 from tests.released import mocked, specs
 from tests.released.release import pinned
 
