@@ -196,7 +196,7 @@ class AzureAccount(
     def remove_members(self, pool: PoolOutputs, nodes: Sequence[Node]) -> None:
         """It waits, since the size that is set next may otherwise end other members too."""
         with unless_gone():
-            ScaleSet(self._client, pool).remove({node.id for node in nodes}, wait=True)
+            ScaleSet(self._client, pool).remove({node.id for node in nodes})
 
     def launch_errors(self, outputs: Outputs, pool: str, since: float) -> list[LaunchError]:
         """A static machine's failure is the provider's own error, so only scale sets are asked."""

@@ -42,8 +42,8 @@ class ScaleSet:
             self._swap(failed)
         rolls.resume_repairs(self.client, self.path)
 
-    def remove(self, ids: Collection[str], wait: bool = False) -> None:
-        self._delete(self._places(lambda one: agent.vm_id(one) in ids), wait)
+    def remove(self, ids: Collection[str]) -> None:
+        self._delete(self._places(lambda one: agent.vm_id(one) in ids), wait=True)
 
     def replace(self, id: str) -> None:
         """A reimaged member would keep its hardware."""
